@@ -1,0 +1,57 @@
+"""Keeps locks and connections usable across `fork`.
+
+A child has only the thread that forked, so a lock that another thread held would stay held for ever, and it shares
+its parent's sockets, so a connection would carry two conversations at once.
+"""
+
+import os
+import threading
+import weakref
+from typing import Protocol
+
+
+class Forkable(Protocol):
+    """State under a lock. No other watched lock may be taken while this one is held."""
+
+    _lock: threading.Lock
+
+    def _before_fork(self) -> None:
+        """Runs in the parent, with the lock held."""
+
+    def _in_child(self) -> None:
+        """Runs in the child, with the lock held."""
+
+
+_watched: "weakref.WeakSet[Forkable]" = weakref.WeakSet()
+_watched_lock = threading.Lock()
+_held: list[Forkable] = []
+
+
+def watch(owner: Forkable) -> None:
+    """Makes every fork wait until `owner` is between two calls, for as long as it lives."""
+    with _watched_lock:
+        _watched.add(owner)
+
+
+def _before() -> None:
+    _watched_lock.acquire()
+    for owner in _watched:
+        owner._lock.acquire()
+        _held.append(owner)
+        owner._before_fork()
+
+
+def _release() -> None:
+    while _held:
+        _held.pop()._lock.release()
+    _watched_lock.release()
+
+
+def _in_child() -> None:
+    for owner in _held:
+        owner._in_child()
+    _release()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(before=_before, after_in_parent=_release, after_in_child=_in_child)

@@ -1,0 +1,43 @@
+"""Where sessions are kept. A store's module, and the client that it needs, are loaded when it is opened."""
+
+from typing import cast
+
+from ctxmode.errors import SettingsError
+from ctxmode.stores import _async
+from ctxmode.stores._memory import MemoryStore
+from ctxmode.stores._protocol import AsyncStore, Key, Store, Tail
+
+__all__ = ["AsyncStore", "Key", "Store", "Tail", "open_async", "open_store"]
+
+
+def open_store(store: "str | Store | AsyncStore | None" = None) -> Store:
+    """Opens the store at a URL, or checks a store object. None is a new memory store.
+
+    Nothing connects until the first call. An async store gives a stand-in that works only through `open_async`.
+    """
+    if store is None:
+        return MemoryStore()
+    if isinstance(store, str):
+        return _from_url(store)
+    if missing := [name for name in _async.METHODS if not callable(getattr(store, name, None))]:
+        raise SettingsError(f"a store is a URL or a Store; this {type(store).__name__} has no {', '.join(missing)}")
+    import inspect
+
+    if inspect.iscoroutinefunction(store.append):
+        return _async.AsyncOnly(cast(AsyncStore, store))
+    return cast(Store, store)
+
+
+def open_async(store: "str | Store | AsyncStore | None" = None) -> AsyncStore:
+    """Gives a store's methods as coroutines: on its async client if it has one, and otherwise on worker threads."""
+    opened = open_store(store)
+    if hasattr(opened, "as_async"):
+        return cast(AsyncStore, opened.as_async())
+    return _async.threaded(opened)
+
+
+def _from_url(url: str) -> Store:
+    scheme = url.partition("://")[0]
+    if scheme == "memory":
+        return MemoryStore._from_url(url)
+    raise SettingsError("a store's URL starts with memory://, sqlite:///, redis://, rediss:// or postgresql://")

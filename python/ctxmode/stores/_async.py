@@ -1,0 +1,52 @@
+"""Bridges between the sync and the async form of a store."""
+
+from collections.abc import Awaitable, Callable
+from functools import partial
+from typing import Any, NoReturn, cast
+
+from ctxmode.errors import SettingsError
+from ctxmode.stores._protocol import AsyncStore, Store
+
+METHODS = ("append", "read", "delete", "keys", "close")
+
+
+class _Awaited:
+    """Has a store's methods, each one called through `run`."""
+
+    def __init__(self, store: Store, run: Callable[..., Awaitable[Any]]) -> None:
+        for name in METHODS:
+            setattr(self, name, partial(run, getattr(store, name)))
+
+
+async def _call(method: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+    return method(*args, **kwargs)
+
+
+def direct(store: Store) -> AsyncStore:
+    """The async form of a store that never waits."""
+    return cast(AsyncStore, _Awaited(store, _call))
+
+
+def threaded(store: Store) -> AsyncStore:
+    """The async form of a store that blocks."""
+    import asyncio
+
+    return cast(AsyncStore, _Awaited(store, asyncio.to_thread))
+
+
+class AsyncOnly:
+    """Stands in for the sync form of a store that has none."""
+
+    def __init__(self, store: AsyncStore) -> None:
+        self._store = store
+
+    def as_async(self) -> AsyncStore:
+        return self._store
+
+    def _refuse(self, *args: Any, **kwargs: Any) -> NoReturn:
+        raise SettingsError(f"{type(self._store).__name__} is an async store: use async_session() and async methods")
+
+    append = read = delete = keys = _refuse
+
+    def close(self) -> None:
+        """Does nothing: the store's owner awaits its `close`."""

@@ -1,0 +1,105 @@
+"""What a store is: append-only logs of opaque records, each under a key and with a sliding time to live."""
+
+from collections.abc import Sequence
+from typing import NamedTuple, Protocol, runtime_checkable
+
+
+class Key(NamedTuple):
+    """The name of a log. The ids are any strings at all, and keys that differ in any way never share a log.
+
+    `kind` is "session", "user" (the slots that a user carries between sessions) or "request" (an alias for a caller's
+    request id).
+    """
+
+    namespace: str
+    user: str
+    session: str
+    kind: str = "session"
+
+
+class Tail(NamedTuple):
+    """A log's records from position `start` to its end. A `log_id` of None means that there is no such log.
+
+    `checkpoint`, when there is one, stands for the records before `start`.
+    """
+
+    log_id: bytes | None
+    start: int
+    records: Sequence[bytes]
+    checkpoint: bytes | None
+
+
+NO_LOG = Tail(None, 0, (), None)
+
+
+@runtime_checkable
+class Store(Protocol):
+    """Keeps logs. `ctxmode.stores.contract` tests everything that is promised here.
+
+    A log has a `log_id`, random bytes chosen by its creator, so that one that expired and was made again is never
+    mistaken for the old one. An expired log is no log. Times are in seconds.
+
+    Each call is atomic and safe from any thread. A store does not retry: it raises `StoreError` promptly, and works
+    again once the cause is gone. A write that raised may or may not have happened.
+
+    A store with an async client of its own can offer it through a method `as_async()` that returns an `AsyncStore`.
+    """
+
+    def append(
+        self,
+        key: Key,
+        log_id: bytes,
+        position: int,
+        records: Sequence[bytes],
+        ttl: float | None,
+        checkpoint: bytes | None = None,
+    ) -> Tail | None:
+        """Appends if the log has this id and exactly `position` records; at position 0, if there is no log.
+
+        On success the log lives for `ttl` from now (None: for ever), a `checkpoint` replaces the stored one and covers
+        the log up to and including `records`, and the result is None. Otherwise nothing changes, and the result is
+        that of `read(key, log_id, position)`. Without records this asks "am I current?", and never creates a log.
+        """
+
+    def read(self, key: Key, log_id: bytes | None, position: int, ttl: float | None = None) -> Tail:
+        """Returns the records from `position`, if the log has this id and at least that many.
+
+        Otherwise the read is cold: it returns the checkpoint and the records after it, or all the records if there is
+        no checkpoint. With a `ttl`, the log lives that long from now.
+        """
+
+    def delete(self, key: Key, log_id: bytes | None = None, length: int | None = None) -> bool:
+        """Deletes the log, provided that it has the id and the length that are given. Says whether it did."""
+
+    def keys(self, namespace: str, user: str | None = None, expiring_within: float | None = None) -> list[Key]:
+        """Lists the logs of a namespace or of one user in it, or only those that expire within the given time."""
+
+    def close(self) -> None:
+        """Releases connections. The logs stay, and a later call connects again."""
+
+
+class AsyncStore(Protocol):
+    """A `Store` whose methods are coroutines. A write that was cancelled may or may not have happened."""
+
+    async def append(
+        self,
+        key: Key,
+        log_id: bytes,
+        position: int,
+        records: Sequence[bytes],
+        ttl: float | None,
+        checkpoint: bytes | None = None,
+    ) -> Tail | None:
+        """See `Store.append`."""
+
+    async def read(self, key: Key, log_id: bytes | None, position: int, ttl: float | None = None) -> Tail:
+        """See `Store.read`."""
+
+    async def delete(self, key: Key, log_id: bytes | None = None, length: int | None = None) -> bool:
+        """See `Store.delete`."""
+
+    async def keys(self, namespace: str, user: str | None = None, expiring_within: float | None = None) -> list[Key]:
+        """See `Store.keys`."""
+
+    async def close(self) -> None:
+        """See `Store.close`."""
