@@ -1,5 +1,7 @@
 """Where sessions are kept. A store's module, and the client that it needs, are loaded when it is opened."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import cast
 
 from ctxmode.errors import SettingsError
@@ -40,4 +42,24 @@ def _from_url(url: str) -> Store:
     scheme = url.partition("://")[0]
     if scheme == "memory":
         return MemoryStore._from_url(url)
+    if scheme == "sqlite":
+        from ctxmode.stores._sqlite import SQLiteStore
+
+        return SQLiteStore(url)
+    if scheme in ("redis", "rediss"):
+        with _needs("redis"):
+            from ctxmode.stores._redis import RedisStore
+        return RedisStore(url)
+    if scheme in ("postgresql", "postgres"):
+        with _needs("postgres"):
+            from ctxmode.stores._postgres import PostgresStore
+        return PostgresStore(url)
     raise SettingsError("a store's URL starts with memory://, sqlite:///, redis://, rediss:// or postgresql://")
+
+
+@contextmanager
+def _needs(extra: str) -> Iterator[None]:
+    try:
+        yield
+    except ImportError as error:
+        raise SettingsError(f"this store needs its client: pip install 'ctxmode[{extra}]'") from error

@@ -90,11 +90,10 @@ class MemoryStore:
                     return NO_LOG
                 if not records:
                     return None
-            elif position != len(log.ends) or log_id != log.log_id:
-                return log.tail(log_id, position)
-            if log is None:
                 log = self._create(key, log_id, records, checkpoint)
                 records = records[1:]
+            elif position != len(log.ends) or log_id != log.log_id:
+                return log.tail(log_id, position)
             used = self._used
             for record in records:
                 used += len(record) + _RECORD_COST

@@ -1,8 +1,9 @@
 """Reads the options in a store's URL. No error repeats the URL, which may hold a password."""
 
 import math
+import re
 from collections.abc import Collection
-from urllib.parse import parse_qsl
+from urllib.parse import parse_qsl, unquote
 
 from ctxmode.errors import SettingsError
 
@@ -24,3 +25,27 @@ def positive(name: str, value: str | float) -> float:
     if not 0 < number < math.inf:
         raise SettingsError(f"the store's {name} must be a positive number")
     return number
+
+
+def take(url: str, defaults: dict[str, float]) -> tuple[str, dict[str, float]]:
+    """Splits off the options named in `defaults`. The rest of the URL is left as it is, for the client to read."""
+    address, _, query = url.partition("?")
+    taken, kept = dict(defaults), []
+    for option in filter(None, query.split("&")):
+        name, _, value = option.partition("=")
+        if name in defaults:
+            taken[name] = positive(name, value)
+        else:
+            kept.append(option)
+    return f"{address}?{'&'.join(kept)}" if kept else address, taken
+
+
+def without_passwords(text: str, url: str) -> str:
+    """A client's error message, less any password of the URL that it repeats."""
+    user_info = url.partition("://")[2].rpartition("@")[0]
+    passwords = [user_info.partition(":")[2], *re.findall(r"password=([^&]*)", url)]
+    # A client takes the parts of a password with an unescaped delimiter for a host, a port or a path.
+    parts = {part for password in passwords for part in (unquote(password), *re.split("[@/?#:]", password)) if part}
+    for part in sorted(parts, key=len, reverse=True):
+        text = re.sub(rf"(?<!\w){re.escape(part)}(?!\w)", "***", text)
+    return text

@@ -1,0 +1,202 @@
+"""Logs in PostgreSQL: two tables and two functions, made on first use in the first schema of the search path.
+
+A call is one statement, so it is one round trip and one transaction. Time is the server's. Indexes hold digests of the
+ids, because an index entry has a size limit and an id has none.
+"""
+
+import math
+import selectors
+from collections.abc import Sequence
+from hashlib import sha256
+from typing import Any
+
+import psycopg
+from psycopg.conninfo import conninfo_to_dict
+
+from ctxmode.errors import SettingsError
+from ctxmode.stores import _names
+from ctxmode.stores._protocol import NO_LOG, Key, Tail
+from ctxmode.stores._remote import RemoteStore, Server, Steps
+
+_SCHEMA = """
+SELECT pg_advisory_xact_lock(hashtext('ctxmode'));
+CREATE TABLE IF NOT EXISTS ctxmode_logs (
+    serial bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY,
+    digest bytea NOT NULL UNIQUE, space bytea NOT NULL, owner bytea NOT NULL, name text NOT NULL,
+    log_id bytea NOT NULL, length bigint NOT NULL, covered bigint NOT NULL, checkpoint bytea,
+    expires float8 NOT NULL
+);
+CREATE INDEX IF NOT EXISTS ctxmode_logs_owner ON ctxmode_logs (space, owner);
+CREATE INDEX IF NOT EXISTS ctxmode_logs_expires ON ctxmode_logs (expires);
+CREATE TABLE IF NOT EXISTS ctxmode_records (
+    log bigint REFERENCES ctxmode_logs ON DELETE CASCADE, position bigint, data bytea NOT NULL,
+    PRIMARY KEY (log, position)
+);
+
+CREATE OR REPLACE FUNCTION ctxmode_read(_digest bytea, _id bytea, _at bigint, _ttl float8)
+RETURNS TABLE (id bytea, start bigint, records bytea[], state bytea) LANGUAGE plpgsql AS $$
+DECLARE _now float8 := extract(epoch FROM now());
+BEGIN
+    IF _ttl IS NOT NULL THEN
+        UPDATE ctxmode_logs SET expires = _now + _ttl WHERE digest = _digest AND expires > _now;
+    END IF;
+    RETURN QUERY SELECT l.log_id, t.first,
+        ARRAY(SELECT data FROM ctxmode_records r WHERE r.log = l.serial AND r.position >= t.first ORDER BY r.position),
+        CASE WHEN w.warm THEN NULL ELSE l.checkpoint END
+    FROM ctxmode_logs l,
+        LATERAL (SELECT l.log_id = _id AND _at <= l.length AS warm) w,
+        LATERAL (SELECT CASE WHEN w.warm THEN _at ELSE l.covered END AS first) t
+    WHERE l.digest = _digest AND l.expires > _now;
+    IF NOT FOUND THEN RETURN NEXT; END IF;
+END $$;
+
+CREATE OR REPLACE FUNCTION ctxmode_append(
+    _digest bytea, _space bytea, _owner bytea, _name text,
+    _id bytea, _at bigint, _records bytea[], _ttl float8, _checkpoint bytea
+) RETURNS TABLE (id bytea, start bigint, records bytea[], state bytea) LANGUAGE plpgsql AS $$
+DECLARE
+    _now float8 := extract(epoch FROM now());
+    _length bigint := _at + cardinality(_records);
+    _serial bigint;
+BEGIN
+    IF _at > 0 THEN
+        UPDATE ctxmode_logs SET length = _length, expires = _now + _ttl, checkpoint = coalesce(_checkpoint, checkpoint),
+            covered = CASE WHEN _checkpoint IS NULL THEN covered ELSE _length END
+        WHERE digest = _digest AND log_id = _id AND length = _at AND expires > _now RETURNING serial INTO _serial;
+    ELSIF _length = 0 THEN
+        RETURN QUERY SELECT * FROM ctxmode_read(_digest, _id, 0, NULL) t WHERE t.id IS NOT NULL;
+        RETURN;
+    ELSE
+        DELETE FROM ctxmode_logs WHERE digest = _digest AND expires <= _now;
+        INSERT INTO ctxmode_logs VALUES (
+            DEFAULT, _digest, _space, _owner, _name, _id, _length,
+            CASE WHEN _checkpoint IS NULL THEN 0 ELSE _length END, _checkpoint, _now + _ttl
+        ) ON CONFLICT (digest) DO NOTHING RETURNING serial INTO _serial;
+        -- Each new log clears away some that have expired.
+        DELETE FROM ctxmode_logs WHERE serial = ANY(ARRAY(
+            SELECT serial FROM ctxmode_logs WHERE expires < _now ORDER BY expires LIMIT 32 FOR UPDATE SKIP LOCKED
+        ));
+    END IF;
+    IF _serial IS NULL THEN
+        RETURN QUERY SELECT * FROM ctxmode_read(_digest, _id, _at, NULL);
+    ELSE
+        INSERT INTO ctxmode_records SELECT _serial, _at + n - 1, data FROM unnest(_records) WITH ORDINALITY r(data, n);
+    END IF;
+END $$;
+"""
+_NOW = "extract(epoch FROM now())::float8"
+_APPEND = "SELECT * FROM ctxmode_append(%b, %b, %b, %s, %b, %s::bigint, %b::bytea[], %s::float8, %b::bytea)"
+_READ = "SELECT * FROM ctxmode_read(%b, %b::bytea, %s::bigint, %s::float8)"
+_DELETE = f"""
+DELETE FROM ctxmode_logs WHERE digest = %b
+    AND (expires <= {_NOW} OR log_id = coalesce(%b::bytea, log_id) AND length = coalesce(%s::bigint, length))
+RETURNING expires > {_NOW}"""
+# Listing also clears away what has expired, so that deleting a user's keys leaves none of that user's rows.
+_KEYS = f"""
+WITH expired AS (DELETE FROM ctxmode_logs WHERE serial = ANY(ARRAY(
+    SELECT serial FROM ctxmode_logs WHERE {{whose}} AND expires <= {_NOW} LIMIT 2000 FOR UPDATE SKIP LOCKED
+)))
+SELECT name FROM ctxmode_logs WHERE {{whose}} AND expires > {_NOW} AND expires <= {_NOW} + %(within)s::float8"""
+
+
+class _Deadline:
+    """Bounds each wait for the server, which no connection option does for one that accepts data and never answers."""
+
+    timeout: float | None = None
+
+    def wait(self, gen: Any, *args: Any, **kwargs: Any) -> Any:
+        return super().wait(gen, *args, **{"timeout": self.timeout, **kwargs})  # type: ignore[misc]
+
+    def __del__(self, *_: Any) -> None:
+        """A store need not be closed, so there is nothing to warn of. The libpq connection closes itself."""
+
+
+class _Connection(_Deadline, psycopg.Connection[Any]):
+    pass
+
+
+class _AsyncConnection(_Deadline, psycopg.AsyncConnection[Any]):
+    pass
+
+
+class _Postgres(Server):
+    name = "PostgreSQL"
+    errors = (psycopg.Error, OSError)
+    shared = False
+
+    def __init__(self, url: str, timeout: float) -> None:
+        try:
+            self._options: dict[str, Any] = {"connect_timeout": math.ceil(timeout), **conninfo_to_dict(url)}
+        except (psycopg.Error, ValueError):
+            raise SettingsError("libpq does not accept this URL; percent-encode any password in it") from None
+        self._timeout = timeout
+
+    def connect(self, is_async: bool) -> Steps[Any]:
+        client = yield (_AsyncConnection if is_async else _Connection).connect(autocommit=True, **self._options)
+        client.timeout = self._timeout
+        try:
+            # Asking first lets a role that may not create anything use a schema that is already there.
+            if (yield from _rows(client, "SELECT to_regproc('ctxmode_append') IS NULL"))[0][0]:
+                yield client.execute(_SCHEMA)
+        except BaseException:
+            yield from self.disconnect(client)
+            raise
+        return client
+
+    def disconnect(self, client: Any) -> Steps[None]:
+        yield client.close()
+
+    def is_stale(self, client: Any) -> bool:
+        with selectors.DefaultSelector() as selector:
+            selector.register(client.fileno(), selectors.EVENT_READ)
+            return bool(selector.select(0))
+
+    def append(
+        self,
+        client: Any,
+        key: Key,
+        log_id: bytes,
+        position: int,
+        records: Sequence[bytes],
+        ttl: float | None,
+        checkpoint: bytes | None = None,
+    ) -> Steps[Tail | None]:
+        names = _digest(*key), _digest(key.namespace), _digest(key.user), _names.encode(*key)
+        life = math.inf if ttl is None else ttl
+        rows = yield from _rows(client, _APPEND, (*names, log_id, position, list(records), life, checkpoint))
+        return _tail(rows[0]) if rows else None
+
+    def read(self, client: Any, key: Key, log_id: bytes | None, position: int, ttl: float | None = None) -> Steps[Tail]:
+        return _tail((yield from _rows(client, _READ, (_digest(*key), log_id, position, ttl)))[0])
+
+    def delete(self, client: Any, key: Key, log_id: bytes | None = None, length: int | None = None) -> Steps[bool]:
+        return (yield from _rows(client, _DELETE, (_digest(*key), log_id, length))) == [(True,)]
+
+    def keys(
+        self, client: Any, namespace: str, user: str | None = None, expiring_within: float | None = None
+    ) -> Steps[list[Key]]:
+        whose = "space = %(space)b" if user is None else "space = %(space)b AND owner = %(owner)b"
+        within = math.inf if expiring_within is None else expiring_within
+        values = {"space": _digest(namespace), "owner": _digest(user or ""), "within": within}
+        return [_names.decode(name) for (name,) in (yield from _rows(client, _KEYS.format(whose=whose), values))]
+
+
+def _rows(client: Any, query: str, values: Any = None) -> Steps[list[Any]]:
+    cursor = yield client.execute(query, values, binary=True)
+    rows: list[Any] = yield cursor.fetchall()
+    return rows
+
+
+def _digest(*ids: str) -> bytes:
+    return sha256(_names.encode(*ids).encode()).digest()
+
+
+def _tail(row: tuple[Any, ...]) -> Tail:
+    return NO_LOG if row[0] is None else Tail(*row)
+
+
+class PostgresStore(RemoteStore):
+    """`postgresql://` or `postgres://`, with any of libpq's options."""
+
+    def __init__(self, url: str) -> None:
+        super().__init__(url, _Postgres)

@@ -1,0 +1,210 @@
+"""Runs the calls of a store that is a server, on its sync or its async client.
+
+A store writes each call once, as a generator that yields the result of each client method that it calls. The sync
+driver sends that straight back, and the async one awaits it first. Connections belong to one process and, when async,
+to one event loop, which closes them as it shuts down.
+"""
+
+import asyncio
+import threading
+from abc import ABC, abstractmethod
+from collections.abc import AsyncGenerator, Callable, Generator, Iterator
+from contextlib import contextmanager, suppress
+from functools import partialmethod
+from time import monotonic
+from typing import Any, ClassVar, TypeVar, cast
+
+from ctxmode import _fork
+from ctxmode.errors import StoreError
+from ctxmode.stores import _url
+from ctxmode.stores._protocol import AsyncStore
+
+T = TypeVar("T")
+Steps = Generator[Any, Any, T]
+
+# What a child inherited. Finalizing it would say goodbye on the parent's sockets.
+_inherited: list[object] = []
+
+
+class Server(ABC):
+    """One kind of server. `append`, `read`, `delete` and `keys` take a client, then the arguments of a `Store`'s."""
+
+    name: ClassVar[str]
+    errors: ClassVar[tuple[type[Exception], ...]]
+    shared: ClassVar[bool]  # whether one client serves many calls at once, and mends itself after a failure
+
+    @abstractmethod
+    def connect(self, is_async: bool) -> Steps[Any]:
+        """Makes a client."""
+
+    @abstractmethod
+    def disconnect(self, client: Any) -> Steps[None]:
+        """Closes a client."""
+
+    def is_stale(self, client: Any) -> bool:
+        """Whether the server has hung up on an idle client."""
+        return False
+
+
+class _Pool:
+    """The clients of one process or of one event loop."""
+
+    def __init__(self, server: Server, url: str, timeout: float, is_async: bool) -> None:
+        self._server, self._url, self._timeout, self._is_async = server, url, timeout, is_async
+        self._clients: list[Any] = []
+        self._failure: str | None = None  # why the last call failed, if it did
+
+    def call(self, since: float, method: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Steps[Any]:
+        # A queue behind a healthy server is only load. Behind a hung one, each call would wait out its own timeout.
+        if self._failure and monotonic() - since > self._timeout:
+            raise StoreError(self._failure)
+        server = self._server
+        with self._typed_errors():
+            client = self._take()
+            while client is not None and server.is_stale(client):
+                yield from server.disconnect(client)
+                client = self._take()
+            if client is None:
+                client = yield from server.connect(self._is_async)
+                if server.shared:
+                    self._clients.append(client)
+            try:
+                result = yield from getattr(server, method)(client, *args, **kwargs)
+            except BaseException as error:
+                if not server.shared and not isinstance(error, GeneratorExit):
+                    yield from server.disconnect(client)
+                raise
+        if not server.shared:
+            self._clients.append(client)
+        self._failure = None
+        return result
+
+    def close(self) -> Steps[None]:
+        clients, self._clients = self._clients, []
+        for client in clients:
+            with suppress(*self._server.errors):
+                yield from self._server.disconnect(client)
+
+    def _take(self) -> Any:
+        try:
+            return self._clients[0] if self._server.shared else self._clients.pop()
+        except IndexError:
+            return None
+
+    @contextmanager
+    def _typed_errors(self) -> Iterator[None]:
+        try:
+            yield
+        except self._server.errors as error:
+            # Only the first line: the ones after it can quote the data. The cause could show a password.
+            reason = _url.without_passwords(str(error).partition("\n")[0], self._url)
+            self._failure = f"the {self._server.name} store failed: {type(error).__name__}: {reason}"
+            raise StoreError(self._failure) from None
+
+
+def _run(steps: Steps[T]) -> T:
+    reply = None
+    try:
+        while True:
+            reply = steps.send(reply)
+    except StopIteration as stop:
+        return cast(T, stop.value)
+
+
+async def _run_async(steps: Steps[T]) -> T:
+    try:
+        pending = next(steps)
+        while True:
+            try:
+                reply = await pending
+            except (Exception, asyncio.CancelledError) as error:
+                pending = steps.throw(error)
+            else:
+                pending = steps.send(reply)
+    except StopIteration as stop:
+        return cast(T, stop.value)
+
+
+async def _until_shutdown(pool: _Pool) -> AsyncGenerator[None, None]:
+    """A loop has no hook for its shutdown, but it does close the async generators that were started on it."""
+    try:
+        yield
+    finally:
+        await _run_async(pool.close())
+
+
+class RemoteStore:
+    """A store on a server, with the URL options `timeout` and `max_connections`."""
+
+    def __init__(self, url: str, server: Callable[[str, float], Server]) -> None:
+        self._url = url
+        address, options = _url.take(url, {"timeout": 5, "max_connections": 16})
+        self._timeout, self._size = options["timeout"], max(int(options["max_connections"]), 1)
+        self._server = server(address, self._timeout)
+        self._lock = threading.Lock()
+        self._start()
+        _fork.watch(self)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self._url,)
+
+    def _start(self) -> None:
+        self._pool = _Pool(self._server, self._url, self._timeout, is_async=False)
+        self._turns = threading.Semaphore(self._size)
+        self._loops: dict[asyncio.AbstractEventLoop, tuple[_Pool, asyncio.Semaphore, object]] = {}
+
+    def _call(self, method: str, *args: Any, **kwargs: Any) -> Any:
+        since = monotonic()
+        with self._turns:
+            return _run(self._pool.call(since, method, args, kwargs))
+
+    append = partialmethod(_call, "append")
+    read = partialmethod(_call, "read")
+    delete = partialmethod(_call, "delete")
+    keys = partialmethod(_call, "keys")
+
+    def close(self) -> None:
+        _run(self._pool.close())
+
+    def as_async(self) -> AsyncStore:
+        return cast(AsyncStore, _AsyncRemoteStore(self))
+
+    async def _on_this_loop(self) -> tuple[_Pool, asyncio.Semaphore, object]:
+        loop = asyncio.get_running_loop()
+        if (found := self._loops.get(loop)) is None:
+            pool = _Pool(self._server, self._url, self._timeout, is_async=True)
+            closer = _until_shutdown(pool)
+            found = pool, asyncio.Semaphore(self._size), closer
+            with self._lock:
+                self._loops = {other: kept for other, kept in self._loops.items() if not other.is_closed()}
+                self._loops[loop] = found
+            await anext(closer)
+        return found
+
+    def _before_fork(self) -> None:
+        """The parent keeps its connections."""
+
+    def _in_child(self) -> None:
+        _inherited.append((self._pool, self._loops))
+        self._start()
+
+
+class _AsyncRemoteStore:
+    def __init__(self, store: RemoteStore) -> None:
+        self._store = store
+
+    async def _call(self, method: str, *args: Any, **kwargs: Any) -> Any:
+        since = monotonic()
+        pool, turns, _ = await self._store._on_this_loop()
+        async with turns:
+            return await _run_async(pool.call(since, method, args, kwargs))
+
+    append = partialmethod(_call, "append")
+    read = partialmethod(_call, "read")
+    delete = partialmethod(_call, "delete")
+    keys = partialmethod(_call, "keys")
+
+    async def close(self) -> None:
+        pool, _, _ = await self._store._on_this_loop()
+        await _run_async(pool.close())
+        self._store.close()
