@@ -1,0 +1,60 @@
+"""What each hook is given and what it must return."""
+
+from __future__ import annotations
+
+from collections.abc import Awaitable, Iterable, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, Protocol
+
+if TYPE_CHECKING:
+    from ctxmode import Slot
+
+
+class Turns(list[dict[str, Any]]):
+    """The chat messages to summarize, as they were added, oldest first.
+
+    Attributes:
+        earlier: The summary of what came before them. It is context, and stays in the prompt by itself.
+        max_tokens: The most tokens that the new summary may have.
+    """
+
+    def __init__(self, messages: Iterable[dict[str, Any]] = (), *, earlier: str = "", max_tokens: int = 256) -> None:
+        super().__init__(messages)
+        self.earlier = earlier
+        self.max_tokens = max_tokens
+
+
+@dataclass(frozen=True)
+class Extraction:
+    """A slot's value as the user gave it. With ``negated``, the user rejected the value."""
+
+    key: str
+    value: str
+    negated: bool = False
+
+
+class Summarizer(Protocol):
+    """Writes the summary of turns that left the window.
+
+    An empty summary, or one over ``turns.max_tokens``, is refused. An identifier or a negation that it lost is put
+    back as the original clause.
+    """
+
+    def __call__(self, turns: Turns, /) -> str | Awaitable[str]: ...
+
+
+class SlotExtractor(Protocol):
+    """Reads slot values from the last of ``messages``, which is the user's. Those before it are context.
+
+    The values pass the same admission rules as any other. One is dropped if its slot was written in the meantime.
+    """
+
+    def __call__(
+        self, messages: Sequence[dict[str, Any]], slots: Sequence[Slot], /
+    ) -> Iterable[Extraction] | Awaitable[Iterable[Extraction]]: ...
+
+
+class Embedder(Protocol):
+    """Returns one vector for each text, all of one length: lists of floats, or a two-dimensional array."""
+
+    def __call__(self, texts: list[str], /) -> Iterable[Iterable[float]] | Awaitable[Iterable[Iterable[float]]]: ...

@@ -1,0 +1,102 @@
+//! Writes recalled messages as the lines of a note.
+//!
+//! A message is quoted whole if it can be. A long one is cut to the clauses that share the most with the query.
+
+use rustc_hash::FxHashMap;
+
+use super::intent::excerpt;
+use super::terms::terms;
+use crate::text::{Count, GAP, Passage, clauses, is_line_break, open_line};
+
+/// No token is longer in practice, so text of more bytes a token is not worth counting.
+const MOST_BYTES_A_TOKEN: usize = 12;
+/// After this many hits that do not fit, the note is full.
+const MOST_MISSES: usize = 4;
+
+/// The best of `hits` within `limit` tokens, in the order of the conversation, and the indexes of those quoted.
+pub fn quote(query: &str, hits: &[Passage], limit: usize, count: Count) -> (String, Vec<usize>) {
+    let (mut lines, mut left, mut misses) = (Vec::new(), limit, 0);
+    for hit in hits {
+        // One long message must not crowd out all the others.
+        let room = if hits.len() > 1 { left.min(limit - limit / 3) } else { left };
+        let measure = |text: &str| {
+            let line = (text.len() / MOST_BYTES_A_TOKEN <= room).then(|| line(hit, text))?;
+            let tokens = count(&line);
+            (tokens <= room).then_some((line, tokens))
+        };
+        let cut = || {
+            let sizes = [4, 2, 1].into_iter().filter(|_| room >= limit / 3);
+            sizes
+                .filter_map(|bytes| relevant_part(query, &hit.text, room.saturating_mul(bytes)))
+                .find_map(|part| measure(&part))
+        };
+        if hit.text.trim().is_empty() {
+            continue;
+        }
+        if let Some((line, tokens)) = measure(hit.text.trim()).or_else(cut) {
+            left -= tokens;
+            lines.push((hit.index, line));
+        } else {
+            misses += 1;
+            if misses == MOST_MISSES {
+                break;
+            }
+        }
+    }
+    // Lines counted apart may come to more when joined.
+    loop {
+        let mut ordered: Vec<_> = lines.iter().collect();
+        ordered.sort_unstable();
+        let text = ordered.iter().map(|(_, line)| line.as_str()).collect::<Vec<_>>().join("\n");
+        if lines.is_empty() || count(&text) <= limit {
+            return (text, ordered.iter().map(|(index, _)| *index).collect());
+        }
+        lines.pop();
+    }
+}
+
+/// A line of the text that looks like a label is indented, so that nobody can put words in another's mouth.
+fn line(hit: &Passage, text: &str) -> String {
+    let mut line = String::new();
+    open_line(&mut line, hit.turn, hit.speaker);
+    for (at, part) in text.split_inclusive(is_line_break).enumerate() {
+        if at > 0 && part.strip_prefix('#').is_some_and(|rest| rest.starts_with(|c: char| c.is_ascii_digit())) {
+            line.push_str("  ");
+        }
+        line.push_str(part);
+    }
+    line
+}
+
+/// The clauses that best match the query, and then those next to the best, within `bytes`.
+fn relevant_part(query: &str, text: &str, bytes: usize) -> Option<String> {
+    let all = clauses(text, &mut Vec::new());
+    let spans: Vec<_> =
+        all.chunk_by(|_, next| next.leans).map(|unit| unit[0].span.start..unit[unit.len() - 1].span.end).collect();
+    let mut holders = FxHashMap::<u32, (f32, Vec<usize>)>::default();
+    terms(excerpt(query), |term| holders.entry(term.key).or_default().0 = term.weight);
+    for (at, span) in spans.iter().enumerate() {
+        terms(&text[span.clone()], |term| {
+            if let Some((_, holders)) = holders.get_mut(&term.key).filter(|(_, holders)| holders.last() != Some(&at)) {
+                holders.push(at);
+            }
+        });
+    }
+    let mut scores = vec![0.0; spans.len()];
+    for (weight, holders) in holders.values() {
+        holders.iter().for_each(|&at| scores[at] += weight / holders.len() as f32);
+    }
+    let best = (0..spans.len()).rev().max_by(|&a, &b| f32::total_cmp(&scores[a], &scores[b]))?;
+    let worth = |at: usize| scores[at] + scores[best] / (2 + at.abs_diff(best)) as f32;
+    let mut order: Vec<_> = (0..spans.len()).collect();
+    order.sort_by(|&a, &b| worth(b).total_cmp(&worth(a)));
+    let mut spent = 0;
+    let fitting = order.iter().take_while(|&&at| {
+        spent += spans[at].len() + GAP.len();
+        spent <= bytes
+    });
+    let mut chosen: Vec<_> = fitting.copied().collect();
+    chosen.sort_unstable();
+    let runs = chosen.chunk_by(|a, b| a + 1 == *b).map(|run| &text[spans[run[0]].start..spans[run[run.len() - 1]].end]);
+    (!chosen.is_empty()).then(|| runs.collect::<Vec<_>>().join(GAP))
+}

@@ -1,0 +1,74 @@
+//! Turns text into index terms: English stems, codes with their parts, and Chinese characters with their pairs.
+
+use std::sync::LazyLock;
+
+use rust_stemmers::{Algorithm, Stemmer};
+use rustc_hash::FxHashMap;
+
+use crate::text::{Cues, Shape, fold, hash, pair, words};
+
+/// Longer words are not English, and the stemmer is not linear.
+const LONGEST_STEMMED: usize = 24;
+
+/// Forms that no suffix rule reaches. A question has "buy" where its answer has "bought".
+const IRREGULAR: &str = "
+    ate:eat became:become began:begin bought:buy broke:break broken:break brought:bring built:build came:come
+    caught:catch children:child chose:choose chosen:choose drank:drink drew:draw drawn:draw drove:drive driven:drive
+    eaten:eat fell:fall felt:feel flew:fly flown:fly fought:fight found:find given:give gone:go grew:grow grown:grow
+    heard:hear held:hold kept:keep knew:know known:know led:lead left:leave lent:lend lost:lose made:make men:man
+    met:meet paid:pay ran:run rode:ride sang:sing sat:sit saw:see seen:see sent:send slept:sleep sold:sell spent:spend
+    spoke:speak spoken:speak stole:steal stolen:steal swam:swim taken:take taught:teach thought:think threw:throw
+    took:take went:go women:woman won:win wore:wear worn:wear written:write wrote:write";
+
+static BASE_FORMS: LazyLock<FxHashMap<u64, &str>> = LazyLock::new(|| {
+    IRREGULAR
+        .split_whitespace()
+        .filter_map(|entry| entry.split_once(':'))
+        .map(|(form, base)| (hash(form), base))
+        .collect()
+});
+
+#[derive(Clone, Copy)]
+pub(super) struct Term {
+    pub key: u32,
+    /// 1 for a word, less for a piece of one.
+    pub weight: f32,
+}
+
+pub(super) fn terms(text: &str, mut each: impl FnMut(Term)) {
+    let mut emit = |hash: u64, weight| each(Term { key: (hash >> 32) as u32, weight });
+    let stemmer = Stemmer::create(Algorithm::English);
+    let mut lower = String::new();
+    let mut content = words(text).filter(|word| !word.cues.has(Cues::FILLER)).peekable();
+    // The unspaced character that touches the current word.
+    let mut before = None;
+    while let Some(word) = content.next() {
+        let weight = if word.cues.has(Cues::GENERAL) { 0.5 } else { 1.0 };
+        match word.shape {
+            Shape::Unspaced => {
+                let goes_on = content.peek().is_some_and(|next| next.shape == word.shape && next.start == word.end());
+                let is_alone = before.is_none() && !goes_on && word.text.chars().nth(1).is_none();
+                for own in word.text.chars().map(|c| pair(1, u64::from(c))) {
+                    emit(own, if is_alone { weight } else { 0.4 * weight });
+                    if let Some(before) = before.replace(own) {
+                        emit(pair(before, own), weight);
+                    }
+                }
+                before = before.filter(|_| goes_on);
+            }
+            Shape::Number | Shape::Identifier => {
+                emit(word.hash, if word.shape == Shape::Identifier { 3.0 } else { 1.0 });
+                let parts = word.text.split(['-', '_', '/', '@', '.']);
+                parts
+                    .filter(|part| part.len() > 2 && part.len() < word.text.len())
+                    .for_each(|part| emit(hash(part), 0.5));
+            }
+            Shape::Lower | Shape::Capitalized if word.text.len() > LONGEST_STEMMED => emit(word.hash, 1.0),
+            Shape::Lower | Shape::Capitalized => {
+                lower.clear();
+                lower.extend(word.text.chars().map(fold));
+                emit(hash(&stemmer.stem(BASE_FORMS.get(&word.hash).copied().unwrap_or(&lower))), weight);
+            }
+        }
+    }
+}
