@@ -1,0 +1,200 @@
+"""Builds and takes apart chat messages for every other format.
+
+What chat has no place for rides in one field, `ctxmode`, under the name of its format, so no format sees another's.
+Text that a session may shorten is never copied there: the way back would undo the cut and break the budget.
+"""
+
+import json
+from collections import deque
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any, Literal, NamedTuple, NoReturn
+
+from ctxmode.errors import MessageError
+
+Json = dict[str, Any]
+
+FIELD = "ctxmode"
+SYSTEM_ROLES = ("system", "developer")
+THINKING_PARTS = ("thinking", "redacted_thinking")
+ITEM_PART = "responses_item"
+
+_KINDS = ("reasoning", "part", "call")
+
+
+class Piece(NamedTuple):
+    """One step of a model's reply: a content part, a chat tool call, or reasoning in its own format."""
+
+    kind: Literal["reasoning", "part", "call"]
+    value: Json
+    readable: str = ""
+
+
+def plain(value: object) -> Json:
+    """Returns a dict or an SDK object as a new dict, with the fields that the SDK would send."""
+    if isinstance(value, Mapping):
+        return dict(value)
+    if not hasattr(value, "model_dump"):
+        raise MessageError(f"expected a dict or an SDK object, not {type(value).__name__}")
+    unsent = getattr(value, "__api_exclude__", None)
+    fields: Json = value.model_dump(mode="json", by_alias=True, exclude_unset=True, exclude=unsent, warnings=False)
+    if isinstance(content := getattr(value, "content", None), list):
+        fields["content"] = [plain(part) for part in content]
+    return fields
+
+
+def listed(values: Iterable[object]) -> list[object]:
+    """Takes a lone message as a list of one. Iterating it would give its keys."""
+    if isinstance(values, Mapping) or hasattr(values, "model_dump"):
+        return [values]
+    if isinstance(values, str | bytes) or not isinstance(values, Iterable):
+        raise MessageError(f"expected a list of messages, not {type(values).__name__}")
+    return list(values)
+
+
+def need(fields: Json, name: str, *kinds: type) -> Any:
+    value = fields.get(name)
+    if not isinstance(value, kinds):
+        expected = " or ".join(kind.__name__ for kind in kinds)
+        raise MessageError(f"`{name}` must be a {expected}, not {type(value).__name__}")
+    return value
+
+
+@contextmanager
+def located(what: str, index: int) -> Iterator[None]:
+    try:
+        yield
+    except MessageError as error:
+        raise MessageError(f"{what} {index}: {error}") from None
+
+
+def without(fields: Json, *names: str) -> Json:
+    return {name: value for name, value in fields.items() if name not in names}
+
+
+def carried(fields: Json, form: str) -> Json:
+    """Returns what `carry` put on a message, a part or a call for this format."""
+    found: Json = fields.get(FIELD, {}).get(form, {})
+    return found
+
+
+def carry(target: Json, form: str, **extras: object) -> Json:
+    """Returns `target` with those of `extras` that are not empty, so that an ordinary message stays ordinary."""
+    kept = {name: value for name, value in extras.items() if value}
+    if not kept:
+        return target
+    return {**target, FIELD: {**target.get(FIELD, {}), form: carried(target, form) | kept}}
+
+
+def text_part(text: str) -> Json:
+    return {"type": "text", "text": text}
+
+
+def parts_of(message: Json) -> list[Json]:
+    if message.get("content") is None:
+        return []
+    content = need(message, "content", str, list, tuple)
+    return [text_part(content)] if isinstance(content, str) else [plain(part) for part in content]
+
+
+def text_of(message: Json) -> str:
+    return "\n\n".join(need(part, "text", str) for part in parts_of(message) if part.get("type") == "text")
+
+
+def encode(value: object) -> str:
+    try:
+        return json.dumps(value, ensure_ascii=False, separators=(",", ":"))
+    except (TypeError, ValueError, RecursionError) as error:
+        raise MessageError(f"a value cannot be written as JSON ({type(error).__name__})") from None
+
+
+def _refuse_constant(name: str) -> NoReturn:
+    raise ValueError(f"{name} is not JSON")
+
+
+def decode(text: str) -> object:
+    """Returns None for what is not JSON: a model may write that, and so may a cut."""
+    try:
+        return json.loads(text, parse_constant=_refuse_constant)
+    except (ValueError, RecursionError):
+        return None
+
+
+def tool_call(call_id: str, name: str, arguments: str) -> Json:
+    return {"id": call_id, "type": "function", "function": {"name": name, "arguments": arguments}}
+
+
+def call_fields(call: Json) -> tuple[str, str, str]:
+    """Returns the id, the name and the arguments."""
+    function = need(call, "function", dict)
+    return need(call, "id", str), need(function, "name", str), need(function, "arguments", str)
+
+
+def argument_object(arguments: str) -> Json:
+    """For formats that take only an object. Anything else is kept as text, for the model to see what it wrote."""
+    value = decode(arguments.strip() or "{}")
+    return value if isinstance(value, dict) else {"arguments": arguments}
+
+
+def function_tool(name: str, description: str | None, parameters: Json) -> Json:
+    return {"type": "function", "function": {"name": name, "description": description or "", "parameters": parameters}}
+
+
+def function_of(tool: Json) -> Json | None:
+    """Returns a chat, Responses or Anthropic function's definition, or None for a tool that the provider defines."""
+    if "function" in tool:
+        function: Json = tool["function"]
+    elif "input_schema" in tool:
+        function = tool | {"parameters": tool["input_schema"]}
+    elif tool.get("type") == "function":
+        function = tool
+    else:
+        return None
+    known = {name: function[name] for name in ("name", "description", "strict") if function.get(name) is not None}
+    return known | {"parameters": function.get("parameters") or {"type": "object", "properties": {}}}
+
+
+def assistant(pieces: list[Piece], form: str) -> Json:
+    """Joins a reply into one message, which a session keeps or evicts whole.
+
+    Reasoning is signed, so it rides where nothing edits it. Its readable text is also `reasoning_content`, where a
+    session counts it and may strip it. A lone text becomes a string, the only content that every template takes.
+    """
+    reasoning, parts, calls = ([piece.value for piece in pieces if piece.kind == kind] for kind in _KINDS)
+    message: Json = {"role": "assistant", "content": parts or (None if calls else "")}
+    if len(parts) == 1 and parts[0].get("type") == "text":
+        message["content"] = need(parts[0], "text", str)
+        message = carry(message, form, text=without(parts[0], "type", "text"))
+    if calls:
+        message["tool_calls"] = calls
+    readable = "\n\n".join(piece.readable for piece in pieces if piece.readable)
+    if reasoning:
+        message["reasoning_content"] = readable
+    order = [piece.kind for piece in pieces]
+    usual = order == sorted(order, key=_KINDS.index) and bool(parts or calls)
+    return carry(message, form, reasoning=reasoning, readable=len(readable), order=None if usual else order)
+
+
+def lost_reasoning(message: Json, form: str) -> bool:
+    """Whether a session stripped or cut the reasoning. Part of a signed block is of no use, so all of it goes."""
+    extras, readable = carried(message, form), message.get("reasoning_content")
+    return "reasoning" in extras and (readable is None or len(readable) < extras.get("readable", 0))
+
+
+def pieces_of(message: Json, form: str) -> list[Piece]:
+    """Undoes `assistant`, with whatever a session has changed since."""
+    extras, parts = carried(message, form), parts_of(message)
+    if isinstance(message.get("content"), str):
+        padding = not message["content"] and "part" not in extras.get("order", ["part"])
+        parts = [] if padding else [parts[0] | extras.get("text", {})]
+    if message.get("refusal"):
+        parts.append(text_part(need(message, "refusal", str)))
+    calls = need(message, "tool_calls", list, tuple) if message.get("tool_calls") else ()
+    reasoning = () if lost_reasoning(message, form) else extras.get("reasoning", ())
+    queues = {
+        "reasoning": deque(Piece("reasoning", value) for value in reasoning),
+        "part": deque(Piece("part", part) for part in parts),
+        "call": deque(Piece("call", plain(call)) for call in calls),
+    }
+    ordered = [queues[kind].popleft() for kind in extras.get("order", ()) if queues[kind]]
+    return ordered + [piece for queue in queues.values() for piece in queue]

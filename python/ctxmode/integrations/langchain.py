@@ -1,0 +1,149 @@
+"""A LangChain agent middleware. It needs `ctxmode[langchain]`."""
+
+from collections.abc import Awaitable, Callable
+from typing import Any
+
+from langchain.agents.middleware import AgentMiddleware, ModelRequest, ModelResponse
+from langchain.agents.structured_output import AutoStrategy, ProviderStrategy, ToolStrategy
+from langchain_core.messages import AIMessage, AnyMessage, HumanMessage, SystemMessage, ToolMessage
+from langchain_core.utils.function_calling import convert_to_openai_tool
+
+from ctxmode import ContextManager, Prompt
+from ctxmode.formats import _chat
+from ctxmode.formats._chat import Json, Piece
+from ctxmode.integrations._conversations import Conversations, Kept, Name, Request, name_for
+
+__all__ = ["ContextMiddleware"]
+
+_FORM = "langchain"
+_ROLES = {"human": "user", "ai": "assistant", "system": "system", "tool": "tool"}
+_REASONING_BLOCKS = ("reasoning", *_chat.THINKING_PARTS)
+# These repeat what the message has in `tool_calls`.
+_CALL_BLOCKS = ("tool_use", "tool_call", "invalid_tool_call", "function_call", "custom_tool_call")
+
+
+class ContextMiddleware(AgentMiddleware[Any, Any]):
+    """Fits each model request, with its system prompt, tools and output schema, into the manager's budget.
+
+    List it last, so that it sees what other middleware adds. `identify` returns a request's user and session id; by
+    default the session is the `thread_id`. `on_prompt` is called with each prompt.
+    """
+
+    def __init__(
+        self,
+        manager: ContextManager,
+        *,
+        identify: Callable[[ModelRequest[Any]], tuple[str, str] | None] | None = None,
+        on_prompt: Callable[[Prompt], object] | None = None,
+    ) -> None:
+        super().__init__()
+        self._identify = identify or _thread
+        self._conversations = Conversations(manager, on_prompt)
+
+    def wrap_model_call(
+        self, request: ModelRequest[Any], handler: Callable[[ModelRequest[Any]], ModelResponse[Any]]
+    ) -> ModelResponse[Any]:
+        return handler(_fitted(request, self._conversations.fit(self._read(request))))
+
+    async def awrap_model_call(
+        self, request: ModelRequest[Any], handler: Callable[[ModelRequest[Any]], Awaitable[ModelResponse[Any]]]
+    ) -> ModelResponse[Any]:
+        return await handler(_fitted(request, await self._conversations.afit(self._read(request))))
+
+    def _read(self, request: ModelRequest[Any]) -> Request:
+        history = [_to_chat(message) for message in request.messages]
+        return Request(self._identify(request), request.system_prompt, history, _tools(request))
+
+
+def _thread(request: ModelRequest[Any]) -> Name | None:
+    """An agent inside another graph inherits its thread, but has a history of its own."""
+    info = request.runtime.execution_info if request.runtime else None
+    if info is None or info.thread_id is None or "|" in info.checkpoint_ns:
+        return None
+    return name_for(str(info.thread_id))
+
+
+def _tools(request: ModelRequest[Any]) -> list[Json]:
+    tools = [tool if isinstance(tool, dict) else convert_to_openai_tool(tool) for tool in request.tools]
+    match request.response_format:
+        case AutoStrategy(schema=schema):
+            specs = ToolStrategy(schema).schema_specs
+        case ToolStrategy(schema_specs=specs):
+            pass
+        case ProviderStrategy(schema_spec=spec):
+            specs = [spec]
+        case _:
+            specs = []
+    return tools + [_chat.function_tool(spec.name, spec.description, spec.json_schema) for spec in specs]
+
+
+def _blocks(message: AnyMessage) -> list[Json]:
+    content = [message.content] if isinstance(message.content, str) else message.content
+    return [_chat.text_part(block) if isinstance(block, str) else block for block in content if block]
+
+
+def _to_chat(message: AnyMessage) -> Json:
+    if isinstance(message, AIMessage):
+        chat = _chat.assistant(_pieces(message), _FORM)
+    else:
+        role = _ROLES.get(message.type) or getattr(message, "role", "user")
+        chat = {"role": role, "content": message.content if isinstance(message.content, str) else _blocks(message)}
+    if isinstance(message, ToolMessage):
+        return chat | {"tool_call_id": message.tool_call_id}
+    return chat | {"name": message.name} if message.name else chat
+
+
+def _pieces(message: AIMessage) -> list[Piece]:
+    pieces = []
+    for number, block in enumerate(_blocks(message), start=1):
+        if block.get("type") in _REASONING_BLOCKS:
+            texts = [block.get("thinking"), block.get("reasoning"), *(s.get("text") for s in block.get("summary", ()))]
+            pieces.append(Piece("reasoning", _chat.carry({}, _FORM, number=number), "\n\n".join(filter(None, texts))))
+        elif block.get("type") not in _CALL_BLOCKS:
+            pieces.append(Piece("part", _chat.carry(block, _FORM, number=number)))
+    calls = [(call["id"], call["name"], _chat.encode(call["args"])) for call in message.tool_calls]
+    invalid = [(call["id"], call["name"] or "unknown", call["args"] or "") for call in message.invalid_tool_calls]
+    return pieces + [Piece("call", _chat.tool_call(id, name, text)) for id, name, text in calls + invalid if id]
+
+
+def _fitted(request: ModelRequest[Any], kept: list[Kept]) -> ModelRequest[Any]:
+    messages: list[AnyMessage] = []
+    for chat, source, changed in kept:
+        if source is None:
+            messages.append(_written(chat))
+        elif not changed:
+            messages.append(request.messages[source])
+        elif isinstance(original := request.messages[source], AIMessage):
+            messages.append(_changed_reply(original, chat))
+        else:
+            messages.append(original.model_copy(update={"content": chat["content"]}))
+    return request.override(messages=messages)
+
+
+def _written(chat: Json) -> AnyMessage:
+    if chat["role"] == "tool":
+        return ToolMessage(chat["content"], tool_call_id=chat["tool_call_id"])
+    if chat["role"] == "assistant":
+        return AIMessage(chat["content"])
+    return HumanMessage(chat["content"]) if chat["role"] == "user" else SystemMessage(chat["content"])
+
+
+def _changed_reply(original: AIMessage, chat: Json) -> AIMessage:
+    blocks = _blocks(original)
+    numbered: list[tuple[int, Json]] = []
+    arguments: dict[str | None, str] = {}
+    for kind, value, _ in _chat.pieces_of(chat, _FORM):
+        number = _chat.carried(value, _FORM).get("number", len(blocks) + 1)
+        if kind == "call":
+            arguments[value["id"]] = value["function"]["arguments"]
+        else:
+            numbered.append((number, blocks[number - 1] if kind == "reasoning" else _chat.without(value, _chat.FIELD)))
+    calls = [
+        call | {"args": _chat.argument_object(arguments[call["id"]])} for call in original.tool_calls if call["id"]
+    ]
+    invalid = [call | {"args": arguments.get(call["id"], call["args"])} for call in original.invalid_tool_calls]
+    if calls == original.tool_calls and invalid == original.invalid_tool_calls:
+        numbered += [(n, block) for n, block in enumerate(blocks, start=1) if block.get("type") in _CALL_BLOCKS]
+    numbered.sort(key=lambda entry: entry[0])
+    content = _chat.text_of(chat) if isinstance(original.content, str) else [block for _, block in numbered]
+    return original.model_copy(update={"content": content, "tool_calls": calls, "invalid_tool_calls": invalid})

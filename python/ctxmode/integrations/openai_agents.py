@@ -1,0 +1,54 @@
+"""An input filter for the OpenAI Agents SDK. It needs `ctxmode[openai-agents]`."""
+
+from collections.abc import Callable
+from typing import Any, cast
+
+from agents import Agent, AgentOutputSchema, AgentOutputSchemaBase, RunContextWrapper, TResponseInputItem, handoff
+from agents.models.openai_responses import Converter
+from agents.run import CallModelData, ModelInputData
+
+from ctxmode import ContextManager, Prompt
+from ctxmode.formats import _chat, responses
+from ctxmode.formats._chat import Json
+from ctxmode.integrations._conversations import Conversations, Request
+
+__all__ = ["ContextFilter"]
+
+
+class ContextFilter:
+    """Fits each model request, with its instructions, tools, handoffs and output schema, into the manager's budget.
+
+    Pass it as `RunConfig.call_model_input_filter`. `identify` returns a request's user and session id; by default
+    conversations are told apart by their history. `on_prompt` is called with each prompt.
+    """
+
+    def __init__(
+        self,
+        manager: ContextManager,
+        *,
+        identify: Callable[[CallModelData[Any]], tuple[str, str] | None] | None = None,
+        on_prompt: Callable[[Prompt], object] | None = None,
+    ) -> None:
+        self._identify = identify
+        self._conversations = Conversations(manager, on_prompt)
+
+    async def __call__(self, data: CallModelData[Any]) -> ModelInputData:
+        name = self._identify(data) if self._identify else None
+        instructions, history = data.model_data.instructions, responses.to_chat(data.model_data.input)
+        kept = await self._conversations.afit(Request(name, instructions, history, await _tools(data)))
+        items = responses.from_chat([entry.message for entry in kept])
+        return ModelInputData(input=cast("list[TResponseInputItem]", items), instructions=instructions)
+
+
+async def _tools(data: CallModelData[Any]) -> list[Json]:
+    """The SDK does not show a filter the request's tools, so the agent is asked again. Every handoff is counted."""
+    agent = data.agent
+    tools = await agent.get_all_tools(RunContextWrapper(data.context))
+    handoffs = [handoff(target) if isinstance(target, Agent) else target for target in agent.handoffs]
+    schemas = [dict(tool) for tool in Converter.convert_tools(tools, handoffs).tools]
+    if (output := agent.output_type) is None:
+        return schemas
+    schema = output if isinstance(output, AgentOutputSchemaBase) else AgentOutputSchema(output)
+    if schema.is_plain_text():
+        return schemas
+    return [*schemas, _chat.function_tool("final_output", None, schema.json_schema())]
