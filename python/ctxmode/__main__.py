@@ -1,0 +1,5 @@
+"""`python -m ctxmode`."""
+
+from ctxmode.cli import main
+
+raise SystemExit(main())

@@ -1,0 +1,130 @@
+"""Reads a YAML settings file into keyword arguments. Their names and values are checked by the settings themselves.
+
+YAML guesses types, and wrongly for `no`, `010`, `12:30` or `2026-01-01`. Here an unquoted value is a number, a boolean
+or null only if it is written much as JSON writes one. Anything else is text, and so is everything under a name that
+takes text.
+"""
+
+import os
+import re
+from pathlib import Path
+from typing import Any
+from urllib.parse import quote
+
+import yaml
+
+from ctxmode.errors import SettingsError
+
+#: The settings, and the fields of a slot or a rule, whose values are text however they look.
+_TEXT = {"model", "system", "namespace", "name", "pattern", "description", "choices", "match", "redact", "tool_fields"}
+_SWITCHES = {"defuse", "clean"}
+#: The settings that hold someone else's names, which say nothing about the type of their values.
+_FOREIGN = {"tools", "template_args"}
+
+_NULLS = ("", "~", "null", "Null", "NULL")
+_BOOLEANS = {"true": True, "false": False}
+_SWITCH_WORDS = {"yes": True, "on": True, "no": False, "off": False}
+_INTEGER = re.compile(r"[-+]?(0|[1-9](_?[0-9]){0,30})")
+_DECIMAL = re.compile(r"[-+]?((0|[1-9][0-9]*)(\.[0-9]*)?|\.[0-9]+)([eE][-+]?[0-9]+)?")
+_RELATIVE_SQLITE = re.compile(r"sqlite:///(?![/?]|[A-Za-z]?:|$)")
+#: Aliases can describe a value that is exponentially larger than the file.
+_MOST_VALUES = 1_000_000
+
+
+def read(path: str | os.PathLike[str]) -> dict[str, Any]:
+    file = Path(path)
+    try:
+        with file.open("rb") as stream:
+            root = yaml.compose(stream, yaml.BaseLoader)
+        settings = {} if root is None else _Reader().value(root, ())
+    except OSError as error:
+        raise SettingsError(f"{file}: {error.strerror}") from None
+    except yaml.MarkedYAMLError as error:
+        line = f":{error.problem_mark.line + 1}" if error.problem_mark else ""
+        raise SettingsError(f"{file}{line}: {_problem(error)}") from None
+    except yaml.reader.ReaderError as error:
+        raise SettingsError(f"{file}: not UTF-8 text: {error.reason} at position {error.position}") from None
+    except RecursionError:
+        raise SettingsError(f"{file}: a value is nested too deeply, or contains itself") from None
+    if not isinstance(settings, dict | None):
+        raise SettingsError(f"{file}: the file must hold `name: value` pairs")
+    return {name: _located(name, value, file.absolute().parent) for name, value in (settings or {}).items()}
+
+
+class _RefusedError(yaml.MarkedYAMLError):
+    def __init__(self, node: yaml.Node, problem: str) -> None:
+        super().__init__(problem=problem, problem_mark=node.start_mark)
+
+
+class _Reader:
+    """Turns YAML's nodes into plain values. `names` are the keys that lead to a node."""
+
+    def __init__(self) -> None:
+        self._values = 0
+
+    def value(self, node: yaml.Node, names: tuple[str, ...]) -> Any:
+        self._values += 1
+        if self._values > _MOST_VALUES:
+            raise _RefusedError(node, f"the file's aliases make more than {_MOST_VALUES:,} values")
+        if node.tag not in ("tag:yaml.org,2002:str", "tag:yaml.org,2002:seq", "tag:yaml.org,2002:map"):
+            raise _RefusedError(
+                node, f"the tag {node.tag!r} is not supported; put a value that starts with ! in quotes"
+            )
+        if isinstance(node, yaml.MappingNode):
+            return self._mapping(node, names)
+        if isinstance(node, yaml.SequenceNode):
+            return [self.value(item, (*names, "")) for item in node.value]
+        return node.value if isinstance(node, yaml.ScalarNode) and node.style else _unquoted(node.value, names)
+
+    def _mapping(self, node: yaml.MappingNode, names: tuple[str, ...]) -> dict[str, Any]:
+        merged: dict[str, Any] = {}
+        own: dict[str, Any] = {}
+        lines: dict[str, int] = {}
+        for key, value in node.value:
+            if not isinstance(key, yaml.ScalarNode):
+                raise _RefusedError(key, "a name must be text; put a value that starts with { or [ in quotes")
+            if key.value in lines:
+                raise _RefusedError(key, f"{key.value!r} is given twice; the first is on line {lines[key.value]}")
+            lines[key.value] = key.start_mark.line + 1
+            if key.value != "<<":
+                own[key.value] = self.value(value, (*names, key.value))
+                continue
+            for source in value.value if isinstance(value, yaml.SequenceNode) else [value]:
+                if not isinstance(source, yaml.MappingNode):
+                    raise _RefusedError(key, "<< merges only `name: value` pairs")
+                merged = self.value(source, names) | merged
+        return merged | own
+
+
+def _unquoted(text: str, names: tuple[str, ...]) -> object:
+    """An item of a list has the name ""."""
+    ours = () if names and names[0] in _FOREIGN else names
+    if _TEXT.intersection(ours):
+        return None if text in _NULLS and ours[-1] else text
+    if text in _NULLS:
+        return None
+    words = _BOOLEANS | _SWITCH_WORDS if _SWITCHES.intersection(ours) else _BOOLEANS
+    if text.lower() in words:
+        return words[text.lower()]
+    if _INTEGER.fullmatch(text):
+        return int(text)
+    return float(text) if _DECIMAL.fullmatch(text) else text
+
+
+def _problem(error: yaml.MarkedYAMLError) -> str:
+    problem = ", ".join(filter(None, (error.context, error.problem)))
+    if isinstance(error, yaml.scanner.ScannerError | yaml.parser.ParserError):
+        hint = "indent with spaces, and put a value that holds any of : [ ] { } * \\ in single quotes"
+        return f"not valid YAML: {problem}; {hint}"
+    return problem
+
+
+def _located(name: str, value: object, folder: Path) -> object:
+    """A relative path is relative to the file."""
+    if not isinstance(value, str):
+        return value
+    if name in ("store", "archive") and _RELATIVE_SQLITE.match(value):
+        return value.replace(":///", f":///{quote(os.fsencode(folder))}/", 1)
+    if name == "model" and (value.startswith((".", "~")) or os.path.isdir(folder / value)):
+        return str(folder / os.path.expanduser(value))
+    return value

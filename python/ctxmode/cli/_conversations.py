@@ -1,0 +1,168 @@
+"""Turns the records of a file into conversations of OpenAI chat messages.
+
+Only the shapes that files come in are handled here. Whether a message is valid is the engine's decision.
+"""
+
+import json
+import sys
+from collections import deque
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from ctxmode import BudgetError, MessageError, TemplateError
+
+from ._errors import CommandError
+from ._gold import Gold, read_gold
+from ._records import Records
+
+Message = dict[str, Any]
+#: The errors that one conversation can cause, as opposed to the settings or the store.
+CONVERSATION_ERRORS = (BudgetError, MessageError, TemplateError)
+
+_MESSAGE_KEYS = ("messages", "conversations", "conversation")
+_ROLES = {
+    "human": "user",
+    "gpt": "assistant",
+    "chatgpt": "assistant",
+    "bing": "assistant",
+    "bard": "assistant",
+    "observation": "tool",
+    "function_response": "tool",
+}
+
+
+@dataclass(frozen=True, repr=False)
+class Conversation:
+    name: str
+    #: "file:line", for errors.
+    place: str
+    messages: list[Message]
+    tools: list[Any] | None
+    gold: Gold
+    #: How far the file had been read when this conversation was complete.
+    bytes_read: int
+
+    def steps(self) -> Iterator[tuple[list[Message], bool]]:
+        """The messages in runs, each with whether a model would be called after it."""
+        start = 0
+        for end, message in enumerate(self.messages, 1):
+            last = end == len(self.messages)
+            called = message["role"] in ("user", "tool") and (last or self.messages[end]["role"] == "assistant")
+            if called or last:
+                yield self.messages[start:end], called
+                start = end
+
+    @contextmanager
+    def blamed(self) -> Iterator[None]:
+        """Adds this conversation's file and line to the errors that it causes."""
+        try:
+            yield
+        except CONVERSATION_ERRORS as error:
+            raise CommandError(f"{self.place}: {error}") from error
+
+
+def read_conversations(path: Path | None) -> Iterator[Conversation]:
+    """The conversations of a file, or of standard input."""
+    name = str(path or "<stdin>")
+    count = 0
+    with path.open("rb") if path else nullcontext(sys.stdin.buffer) as stream:
+        records = Records(stream, name, _is_message)
+        for count, (line, record) in enumerate(records, 1):
+            place = f"{name}:{line}"
+            try:
+                conversation = _conversation(record, count, place, records.bytes_read)
+            except CommandError as error:
+                raise CommandError(f"{place}: {error}") from None
+            yield conversation
+    if not count:
+        raise CommandError(f"{name}: there is no conversation in it")
+
+
+def _is_message(value: object) -> bool:
+    return (
+        isinstance(value, dict)
+        and not any(key in value for key in _MESSAGE_KEYS)
+        and any(key in value for key in ("role", "from"))
+    )
+
+
+def _conversation(record: Any, number: int, place: str, bytes_read: int) -> Conversation:
+    if isinstance(record, list):
+        record = {"messages": record}
+    if _is_message(record):
+        raise CommandError('this is one message, not a conversation; put the messages in {"messages": [...]}')
+    key = next((key for key in _MESSAGE_KEYS if isinstance(record, dict) and record.get(key) is not None), None)
+    if key is None:
+        raise CommandError('a conversation is a list of messages, or an object with "messages" or "conversations"')
+    messages = _messages(_list(record[key], f'"{key}"'))
+    gold = read_gold(record, messages)
+    if record.get("system") and not (messages and messages[0]["role"] in ("system", "developer")):
+        messages.insert(0, {"role": "system", "content": record["system"]})
+    tools = [_tool(tool) for tool in _list(record.get("tools") or [], '"tools"')]
+    name = record.get("id")
+    return Conversation(str(number if name is None else name), place, messages, tools or None, gold, bytes_read)
+
+
+def _list(value: object, what: str) -> list[Any]:
+    value = _unquoted(value, what)
+    if not isinstance(value, list):
+        raise CommandError(f"{what} must be a list")
+    return value
+
+
+def _unquoted(value: object, what: str) -> object:
+    """Data sets with flat columns keep nested values as JSON inside a string."""
+    try:
+        return json.loads(value) if isinstance(value, str) else value
+    except (ValueError, RecursionError):
+        raise CommandError(f"{what} is text that is not valid JSON") from None
+
+
+def _tool(tool: object) -> object:
+    bare = isinstance(tool, dict) and "name" in tool and "type" not in tool
+    return {"type": "function", "function": tool} if bare else tool
+
+
+def _messages(entries: list[Any]) -> list[Message]:
+    messages: list[Message] = []
+    # ShareGPT has no call ids: its results answer the calls in order.
+    unanswered: deque[str] = deque()
+    for index, entry in enumerate(entries):
+        if not isinstance(entry, dict):
+            raise CommandError(f"message {index} must be an object with a role and content")
+        message = entry if "role" in entry else _from_sharegpt(entry, index)
+        if not isinstance(message["role"], str):
+            raise CommandError(f'message {index} needs a "role" that is text')
+        role = message["role"].strip().lower()
+        message["role"] = _ROLES.get(role, role)
+        if role == "function_call":
+            calls = _calls(message.get("content"), index)
+            message.update(role="assistant", content=None, tool_calls=calls)
+            unanswered = deque(call["id"] for call in calls)
+        elif message["role"] == "tool" and unanswered:
+            message.setdefault("tool_call_id", unanswered.popleft())
+        messages.append(message)
+    return messages
+
+
+def _from_sharegpt(entry: Message, index: int) -> Message:
+    if "from" in entry and "value" not in entry:
+        raise CommandError(f'message {index} has "from" but no "value"')
+    rest = {key: entry[key] for key in ("name", "tool_calls", "tool_call_id") if entry.get(key)}
+    return {"role": entry.get("from"), "content": entry.get("value"), **rest}
+
+
+def _calls(value: object, index: int) -> list[Message]:
+    value = _unquoted(value, f"the function call in message {index}")
+    calls = []
+    for number, call in enumerate(value if isinstance(value, list) else [value]):
+        if not isinstance(call, dict) or "name" not in call:
+            raise CommandError(f'the function call in message {index} needs a "name"')
+        arguments = call.get("arguments", {})
+        text = arguments if isinstance(arguments, str) else json.dumps(arguments, ensure_ascii=False)
+        function = {"name": call["name"], "arguments": text}
+        calls.append({"id": f"call{index:03}{number:02}", "type": "function", "function": function})
+    return calls

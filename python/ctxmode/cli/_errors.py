@@ -1,0 +1,7 @@
+"""The error for what is wrong with a command's arguments or files."""
+
+from ctxmode import ContextError
+
+
+class CommandError(ContextError):
+    """Printed as one line, without a traceback."""

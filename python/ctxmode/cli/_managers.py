@@ -1,0 +1,39 @@
+"""Builds a command's managers from its options and the settings file."""
+
+import argparse
+from pathlib import Path
+from typing import Any
+
+from ctxmode import ContextManager
+
+#: The settings that say what a request costs, as opposed to what goes into it. Baselines share them.
+_COUNTING = ("model", "system", "tools", "chat_template", "template_args", "media_tokens", "defuse")
+UNLIMITED = 2**31 - 1
+
+
+def add_config(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--config", type=Path, metavar="FILE", help="a YAML settings file; options override it")
+
+
+def add_model(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--model", help="a Hugging Face name, a model folder or a hosted model (default: gpt-4o)")
+
+
+def given(options: argparse.Namespace, *names: str) -> dict[str, Any]:
+    return {name: value for name in names if (value := getattr(options, name)) is not None}
+
+
+def configured(config: Path | None, **overrides: Any) -> ContextManager:
+    return ContextManager.from_file(config, **overrides) if config else ContextManager(**overrides)
+
+
+def sliding_window(like: ContextManager) -> ContextManager:
+    return _baseline(like, strategy="window", budget=like.settings.budget, high_watermark=1, low_watermark=1)
+
+
+def full_history(like: ContextManager) -> ContextManager:
+    return _baseline(like, strategy="full", budget=UNLIMITED)
+
+
+def _baseline(like: ContextManager, **settings: Any) -> ContextManager:
+    return ContextManager(**{name: getattr(like.settings, name) for name in _COUNTING}, **settings)

@@ -1,0 +1,200 @@
+"""`ctxmode plan`: the budget by layer, the rounds that fit and the daily cost of each strategy, before any traffic.
+
+The fixed layer and the framing of a round are counted by the model's own tokenizer; the rest is `_forecast`.
+"""
+
+import argparse
+import math
+from contextlib import closing
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from ctxmode import ContextManager
+
+from . import _managers
+from ._errors import CommandError
+from ._forecast import Limits, Shape, forecast, rounds_within
+from ._outputs import print_json, refuse_clashes, writing
+from ._terminal import console, counted, plain, table
+
+HELP = "Divide a context window into layers, and predict what each strategy costs a day."
+_STRATEGIES = {"layered": "layered", "window": "window", "sliding_window": "sliding window", "full": "full history"}
+_LARGEST_SIZE = 1_000_000
+_CACHED_SHARE = 0.1
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    model = parser.add_argument_group("the model")
+    _managers.add_model(parser)
+    model.add_argument("--context-window", type=int, metavar="N", help="tokens for a prompt and its reply together")
+    model.add_argument("--output-reserve", type=int, metavar="N", help="the part of the window kept for the reply")
+    model.add_argument("--budget", type=int, metavar="N", help="the most tokens a prompt may have, in place of those")
+    system = model.add_mutually_exclusive_group()
+    system.add_argument("--system", type=Path, metavar="FILE", help="a text file with the system prompt")
+    system.add_argument("--system-tokens", type=_size, metavar="N", help="its size, if it is not written yet")
+
+    traffic = parser.add_argument_group("the traffic")
+    for option, default, kind, meaning in (
+        ("--user-tokens", 40, _size, "tokens in a user's message"),
+        ("--reply-tokens", 120, _size, "tokens in a reply"),
+        ("--rounds", 50, _size, "rounds in a conversation"),
+        ("--conversations", 1000, _amount, "conversations a day"),
+    ):
+        traffic.add_argument(option, type=kind, default=default, metavar="N", help=f"{meaning} (default: {default})")
+
+    prices = parser.add_argument_group("prices for a million tokens, in any currency")
+    prices.add_argument("--input-price", type=_amount, default=1, metavar="P", help="default: 1")
+    prices.add_argument("--cached-price", type=_amount, metavar="P", help="default: a tenth of the input price")
+    prices.add_argument("--cache-write-price", type=_amount, metavar="P", help="default: the input price")
+    prices.add_argument("--output-price", type=_amount, default=0, metavar="P", help="default: replies are left out")
+
+    _managers.add_config(parser)
+    parser.add_argument("--write", type=Path, metavar="FILE", help="write the settings to a new YAML file")
+    parser.add_argument("--json", action="store_true", help="print the plan as one JSON object")
+
+
+def run(options: argparse.Namespace) -> None:
+    refuse_clashes({"--write": options.write}, [options.system, options.config])
+    if options.write and options.config:
+        raise CommandError("--write makes a new settings file, so it cannot be used with --config")
+    if options.write and options.write.is_file():
+        raise CommandError(f"{options.write} exists, and --write does not replace a settings file")
+    settings = _managers.given(options, "model", "context_window", "output_reserve", "budget")
+    if options.system:
+        settings["system"] = _read(options.system)
+    stand_in = {"system": _filler(options.system_tokens)} if options.system_tokens else {}
+    overrides = settings | stand_in | {"store": None, "archive": None, "mode": "session", "strategy": "layered"}
+    with closing(_managers.configured(options.config, **overrides)) as manager:
+        plan = _plan(manager, options)
+    if options.write:
+        with writing(options.write) as stream:
+            yaml.dump(settings or {"budget": plan["budget"]}, stream, _Dumper, allow_unicode=True, sort_keys=False)
+    if options.json:
+        print_json(plan)
+    else:
+        _print(plan, options)
+
+
+def _plan(manager: ContextManager, options: argparse.Namespace) -> dict[str, Any]:
+    session = manager.session(user="plan")
+    session.add({"role": "user", "content": _filler(1)})
+    snapshot = manager.snapshot(session.prompt().request_id)
+    shape = _shape(manager, snapshot.prompt.layers["system"], options)
+    budget, high, low = snapshot.budget, snapshot.high_watermark, snapshot.low_watermark
+    if shape.fixed + shape.user > budget:
+        raise CommandError(f"the first request needs {shape.fixed + shape.user:,} tokens but the budget is {budget:,}")
+    layers = _layers(manager, shape.fixed, budget)
+    limits = {
+        "layered": Limits(budget, high, low, layers["summary"], manager.settings.max_rounds),
+        "window": Limits(budget, high, low, 0, manager.settings.max_rounds),
+        "sliding_window": Limits(budget, budget, budget),
+        "full": None,
+    }
+    return {
+        "model": str(manager.settings.model),
+        "budget": budget,
+        "layers": layers,
+        "high_watermark": high,
+        "low_watermark": low,
+        "round_tokens": shape.round,
+        "rounds_before_compaction": rounds_within(high, shape, 0),
+        "rounds_after_compaction": rounds_within(low, shape, layers["summary"]),
+        "strategies": {name: _priced(shape, each, budget, options) for name, each in limits.items()},
+    }
+
+
+def _shape(manager: ContextManager, fixed: int, options: argparse.Namespace) -> Shape:
+    user = {"role": "user", "content": _filler(options.user_tokens)}
+    reply = {"role": "assistant", "content": _filler(options.reply_tokens)}
+    first, second = _managers.full_history(manager).batch([[user, reply, user]], ids=False, every_turn=True).tokens
+    return Shape(options.rounds, fixed, int(first - fixed), int(second - 2 * first + fixed))
+
+
+def _layers(manager: ContextManager, fixed: int, budget: int) -> dict[str, int]:
+    settings, room = manager.settings, budget - fixed
+    slots = room // 10 if settings.slot_tokens is None else settings.slot_tokens
+    summary = room // 5 if settings.summary_tokens is None else settings.summary_tokens
+    return {"system": fixed, "slots": slots, "summary": summary, "turns": room - slots - summary}
+
+
+def _priced(shape: Shape, limits: Limits | None, budget: int, options: argparse.Namespace) -> dict[str, Any]:
+    totals = forecast(shape, limits)
+    read = _CACHED_SHARE * options.input_price if options.cached_price is None else options.cached_price
+    write = options.input_price if options.cache_write_price is None else options.cache_write_price
+    replies = shape.rounds * options.reply_tokens * options.output_price
+    millions = options.conversations / 1e6
+    return {
+        "prompt_tokens": totals.tokens,
+        "reused_tokens": totals.reused,
+        "largest_prompt": totals.largest,
+        "compactions": totals.compactions,
+        "fits": totals.largest <= budget,
+        "daily_cost": millions * (totals.tokens * options.input_price + replies),
+        "daily_cost_cached": millions * (totals.reused * read + (totals.tokens - totals.reused) * write + replies),
+    }
+
+
+def _print(plan: dict[str, Any], options: argparse.Namespace) -> None:
+    layers = table("Layer", "Tokens", "Share")
+    for name, tokens in plan["layers"].items():
+        layers.add_row(name, f"{tokens:,}", f"{tokens / plan['budget']:.0%}")
+
+    costs = table("", *_STRATEGIES.values(), lead=0)
+    for label, cell in {
+        "Tokens a request": lambda each: f"{each['prompt_tokens'] / options.rounds:,.0f}",
+        "Prefix reused": lambda each: f"{each['reused_tokens'] / each['prompt_tokens']:.1%}",
+        "Compactions": lambda each: f"{each['compactions']:,}",
+        "Fits the budget": lambda each: "yes" if each["fits"] else "no",
+        "Cost a day": lambda each: f"{each['daily_cost']:,.2f}",
+        "  with a prefix cache": lambda each: f"{each['daily_cost_cached']:,.2f}",
+    }.items():
+        costs.add_row(label, *(cell(plan["strategies"][name]) for name in _STRATEGIES))
+
+    terminal = console()
+    terminal.print(plain(f"{plan['model']} · budget {plan['budget']:,}\n", "bold"), layers, "")
+    terminal.print(
+        f"A round is {counted(plan['round_tokens'], 'token')} with its framing. "
+        f"Rounds that fit before the first compaction, at {plan['high_watermark']:,} tokens: "
+        f"{plan['rounds_before_compaction']:,}. "
+        f"Beside a full summary after one, at {plan['low_watermark']:,} tokens: {plan['rounds_after_compaction']:,}.\n"
+    )
+    traffic = f"{options.conversations:,.0f} conversations a day of {counted(options.rounds, 'round')}"
+    terminal.print(plain(f"{traffic} · {options.input_price:g} a million input tokens\n", "bold"), costs)
+    if options.write:
+        terminal.print(plain(f"\nWrote {options.write}"), soft_wrap=True)
+
+
+class _Dumper(yaml.SafeDumper):
+    """Writes text of several lines as a block, which a person can edit."""
+
+    def represent_scalar(self, tag: str, value: Any, style: str | None = None) -> yaml.ScalarNode:
+        return super().represent_scalar(tag, value, "|" if "\n" in value else style)
+
+
+def _read(path: Path) -> str:
+    try:
+        return path.read_text(encoding="utf-8-sig").strip()
+    except UnicodeDecodeError:
+        raise CommandError(f"{path}: the file is not UTF-8 text; save it as UTF-8") from None
+
+
+def _filler(tokens: int) -> str:
+    return " ".join(["a"] * tokens)
+
+
+def _size(text: str) -> int:
+    if not (text.isdecimal() and 1 <= int(text) <= _LARGEST_SIZE):
+        raise argparse.ArgumentTypeError(f"{text!r} is not a whole number from 1 to {_LARGEST_SIZE}")
+    return int(text)
+
+
+def _amount(text: str) -> float:
+    try:
+        amount = float(text)
+    except ValueError:
+        amount = math.nan
+    if not 0 <= amount <= 1e12:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a plain number, such as 2.5")
+    return amount

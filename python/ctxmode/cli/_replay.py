@@ -1,0 +1,203 @@
+"""`ctxmode replay`: streams conversations through the settings and two baselines.
+
+Totals come from the batch call, a bounded chunk at a time. Sessions are opened only for what needs them: gold labels,
+and the requests that go to a file, a page or a store.
+"""
+
+import argparse
+import json
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, closing, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TextIO
+
+from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeElapsedColumn
+
+from ctxmode import ContextManager, Prompt, Session
+from ctxmode.report import Page, Timeline
+
+from . import _gold, _managers
+from ._conversations import Conversation, read_conversations
+from ._errors import CommandError
+from ._outputs import print_json, refuse_clashes, writing
+from ._terminal import console, counted, plain, table
+from ._totals import Totals, comparison
+
+HELP = "Run recorded conversations and compare with a sliding window and the full history."
+_CHUNK_BYTES = 1 << 20
+_PAGE_CONVERSATIONS = 100
+_USER = "replay"
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("file", metavar="FILE", help="JSON Lines or a JSON array of conversations; - is standard input")
+    _managers.add_model(parser)
+    parser.add_argument("--budget", type=int, metavar="N", help="the most tokens a prompt may have (default: 4000)")
+    _managers.add_config(parser)
+    parser.add_argument("--json", action="store_true", help="print the totals as one JSON object")
+    parser.add_argument("--html", type=Path, metavar="FILE", help="write a page with charts and every prompt")
+    parser.add_argument("--out", type=Path, metavar="FILE", help="write each request as JSON Lines")
+    parser.add_argument("--store", metavar="URL", help="keep the sessions in this store, for `ctxmode inspect`")
+
+
+def run(options: argparse.Namespace) -> None:
+    path = None if options.file == "-" else Path(options.file)
+    refuse_clashes({"--html": options.html, "--out": options.out}, [path, options.config])
+    with ExitStack() as stack:
+
+        def manager(store: str | None) -> ContextManager:
+            # The file's own store and archive may be a live service's, so a replay never writes to them.
+            overrides = _managers.given(options, "model", "budget") | {"store": store, "archive": None}
+            return stack.enter_context(closing(_managers.configured(options.config, **overrides)))
+
+        ours = manager(None)
+        settings = ours.settings
+        managers = (ours, _managers.sliding_window(ours), _managers.full_history(ours))
+        columns = own, window, full = [Totals(each, settings.budget) for each in managers]
+        recorder = _Recorder(
+            manager(options.store) if options.store else ours,
+            keep=bool(options.store),
+            out=stack.enter_context(writing(options.out)) if options.out else None,
+            page=Page(stack.enter_context(writing(options.html))) if options.html else None,
+        )
+        count = _replay(path, columns, recorder)
+        title = path.name if path else "standard input"
+        if not own.requests:
+            raise CommandError(f"{title}: no conversation has a user or tool message for a model to answer")
+        sizes = f"{counted(count, 'conversation')} · {counted(own.requests, 'request')}"
+        subtitle = f"{sizes} · {settings.model} · budget {settings.budget:,}"
+        cells = comparison({"ctxmode": own, "sliding window": window, "full history": full}, full)
+        if page := recorder.page:
+            part = f" · {len(page.names)} conversations shown" if len(page.names) < count else ""
+            page.finish(title, subtitle + part, cells)
+
+    if options.json:
+        about = {"model": str(settings.model), "budget": settings.budget, "conversations": count}
+        baselines = {"sliding_window": window.to_json(), "full_history": full.to_json()}
+        stored = {"last_request_id": recorder.last_request_id} if options.store else {}
+        print_json(about | own.to_json() | baselines | stored)
+    else:
+        _print(title, subtitle, cells, _remarks(options, own, window, recorder))
+
+
+@dataclass
+class _Recorder:
+    """Sends each request to the outputs that were asked for."""
+
+    manager: ContextManager
+    keep: bool
+    out: TextIO | None
+    page: Page | None
+    last_request_id: str | None = None
+
+    def add(self, conversation: Conversation) -> None:
+        page = self.page if self.page and len(self.page.names) < _PAGE_CONVERSATIONS else None
+        if not (page or self.out or self.keep):
+            return
+        timeline = Timeline(conversation.name)
+        with _session(self.manager, conversation, keep=self.keep) as session:
+            for number, prompt in enumerate(_prompts(session, conversation)):
+                self.last_request_id = prompt.request_id
+                if self.out:
+                    self.out.write(_request_line(conversation, number, prompt))
+                if page:
+                    timeline.add(self.manager.snapshot(prompt.request_id))
+        if page and timeline.requests:
+            page.add(timeline)
+
+
+def _replay(path: Path | None, columns: list[Totals], recorder: _Recorder) -> int:
+    count = 0
+    terminal = console(stderr=True)
+    parts = (TextColumn("{task.description}"), BarColumn(), TaskProgressColumn(), TimeElapsedColumn())
+    with Progress(*parts, console=terminal, transient=True, disable=not terminal.is_terminal) as progress:
+        task = progress.add_task("Replaying", total=path.stat().st_size if path and path.is_file() else None)
+        for chunk in _chunks(read_conversations(path)):
+            for totals in columns:
+                totals.add(chunk)
+            for conversation in chunk:
+                if conversation.gold:
+                    for totals in columns:
+                        _score(totals, conversation)
+                recorder.add(conversation)
+                count += 1
+                progress.update(task, completed=conversation.bytes_read, description=counted(count, "conversation"))
+    return count
+
+
+def _chunks(conversations: Iterable[Conversation]) -> Iterator[list[Conversation]]:
+    chunk: list[Conversation] = []
+    for conversation in conversations:
+        chunk.append(conversation)
+        if conversation.bytes_read - chunk[0].bytes_read >= _CHUNK_BYTES:
+            yield chunk
+            chunk = []
+    if chunk:
+        yield chunk
+
+
+def _score(totals: Totals, conversation: Conversation) -> None:
+    with _session(totals.manager, conversation) as session:
+        # Compactions happen when a prompt is asked for, so the state depends on asking.
+        for _ in _prompts(session, conversation):
+            pass
+        _gold.score(session, conversation.gold, totals.values, totals.evidence)
+
+
+@contextmanager
+def _session(manager: ContextManager, conversation: Conversation, *, keep: bool = False) -> Iterator[Session]:
+    with conversation.blamed():
+        tools = {"tools": conversation.tools} if conversation.tools else {}
+        session = manager.session(user=_USER, mode=None if keep else "session", **tools)
+        yield session
+    if not keep:
+        session.delete()
+
+
+def _prompts(session: Session, conversation: Conversation) -> Iterator[Prompt]:
+    for messages, called in conversation.steps():
+        session.add(*messages)
+        if called:
+            yield session.prompt()
+
+
+def _request_line(conversation: Conversation, number: int, prompt: Prompt) -> str:
+    request = {
+        "conversation": conversation.name,
+        "request": number,
+        "request_id": prompt.request_id,
+        "tokens": prompt.tokens,
+        "reused": prompt.reused,
+        "epoch": prompt.epoch,
+        "messages": prompt.messages,
+        **({"tools": prompt.tools} if prompt.tools else {}),
+        **({"token_ids": prompt.token_ids.tolist()} if prompt.exact else {}),
+    }
+    return json.dumps(request, ensure_ascii=False) + "\n"
+
+
+def _remarks(options: argparse.Namespace, own: Totals, window: Totals, recorder: _Recorder) -> Iterator[str]:
+    if not own.compactions:
+        yield "No conversation was long enough to compact. A smaller --budget shows what happens then."
+    elif window.tokens - window.reused > own.tokens - own.reused:
+        ratio = (window.tokens - window.reused) / (own.tokens - own.reused)
+        yield f"With a prefix cache, the sliding window prefills {ratio:.1f} times as many tokens as ctxmode."
+    for output in (options.html, options.out):
+        if output:
+            yield f"Wrote {output}"
+    if options.store:
+        yield f"The last request is stored as {recorder.last_request_id}"
+    elif not options.html:
+        yield "Add --html report.html to see every prompt."
+
+
+def _print(title: str, subtitle: str, cells: list[list[str]], remarks: Iterable[str]) -> None:
+    grid = table(*cells[0], lead=0)
+    for row in cells[1:]:
+        grid.add_row(*row)
+    terminal = console()
+    terminal.print(plain(title, "bold"), plain(subtitle, "dim"), "", sep="\n", soft_wrap=True)
+    terminal.print(grid, "")
+    for remark in remarks:
+        terminal.print(plain(remark), soft_wrap=True)

@@ -1,0 +1,78 @@
+"""Adds up what one way of managing context sends, and lays the ways side by side."""
+
+import time
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from ctxmode import ContextManager
+
+from ._conversations import CONVERSATION_ERRORS, Conversation
+from ._errors import CommandError
+from ._gold import Score
+
+
+@dataclass
+class Totals:
+    manager: ContextManager
+    #: The budget that prompts are held against, which the full history's own manager does not have.
+    budget: int
+    requests: int = 0
+    tokens: int = 0
+    reused: int = 0
+    largest: int = 0
+    over_budget: int = 0
+    compactions: int = 0
+    seconds: float = 0
+    values: Score = field(default_factory=Score)
+    evidence: Score = field(default_factory=Score)
+
+    def add(self, conversations: Sequence[Conversation]) -> None:
+        records = [{"messages": each.messages, "tools": each.tools} for each in conversations]
+        # Processor time, so that a turn's cost does not depend on how many cores share the batch.
+        started = time.process_time()
+        try:
+            batch = self.manager.batch(records, ids=False, every_turn=True)
+        except CONVERSATION_ERRORS as error:
+            raise CommandError(f"{conversations[error.conversation].place}: {error}") from error
+        self.seconds += time.process_time() - started
+        self.requests += len(batch.tokens)
+        self.tokens += int(batch.tokens.sum())
+        self.reused += int(batch.reused.sum())
+        self.largest = max(self.largest, int(batch.tokens.max(initial=0)))
+        self.over_budget += int((batch.tokens > self.budget).sum())
+        self.compactions += int(((np.diff(batch.epoch) != 0) & (np.diff(batch.conversation) == 0)).sum())
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "requests": self.requests,
+            "prompt_tokens": self.tokens,
+            "reused_tokens": self.reused,
+            "largest_prompt": self.largest,
+            "over_budget": self.over_budget,
+            "compactions": self.compactions,
+            "microseconds_per_turn": round(1e6 * self.seconds / max(self.requests, 1), 1),
+            "values_kept": self.values.share,
+            "evidence_recalled": self.evidence.share,
+        }
+
+
+def comparison(columns: Mapping[str, Totals], full: Totals) -> list[list[str]]:
+    """A table's cells, header first."""
+    rows: dict[str, Callable[[Totals], str]] = {
+        "Tokens sent": lambda totals: f"{totals.tokens:,}",
+        "  against the full history": lambda totals: f"{totals.tokens / max(full.tokens, 1):.1%}",
+        "Prefix reused": lambda totals: f"{totals.reused / max(totals.tokens, 1):.1%}",
+        "Tokens left to prefill": lambda totals: f"{totals.tokens - totals.reused:,}",
+        "Largest prompt": lambda totals: f"{totals.largest:,}",
+        "Requests over budget": lambda totals: f"{totals.over_budget:,}",
+        "Compactions": lambda totals: f"{totals.compactions:,}",
+        "Microseconds a turn": lambda totals: f"{1e6 * totals.seconds / max(totals.requests, 1):,.0f}",
+    }
+    if full.values.sought:
+        rows["Values kept"] = lambda totals: f"{totals.values.share:.1%}"
+    if full.evidence.sought:
+        rows["Evidence recalled"] = lambda totals: f"{totals.evidence.share:.1%}"
+    return [["", *columns], *([label, *map(cell, columns.values())] for label, cell in rows.items())]
