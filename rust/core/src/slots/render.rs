@@ -1,0 +1,38 @@
+//! Writes the table for the frozen block, within a token limit.
+//!
+//! Decay decides which entries give way. It never decides their order, which is that of the keys.
+
+use std::cmp::Reverse;
+
+use super::{Change, Rules, Status, Table};
+
+impl Table {
+    pub fn render(&self, rules: &Rules, turn: u32, limit: usize, count: &dyn Fn(&str) -> usize) -> String {
+        let mut lines: Vec<_> = self.shown().enumerate().map(|(place, e)| (place, e, e.statement())).collect();
+        let whole = join(&lines);
+        if whole.is_empty() || count(&whole) <= limit {
+            return whole;
+        }
+        lines.sort_by_cached_key(|(_, entry, _)| {
+            let weight = rules.decide(&entry.key).weight(turn.saturating_sub(entry.turn));
+            let binds = entry.key.starts_with("constraint.");
+            Reverse((entry.status != Status::Pending, weight, binds, entry.turn, Reverse(entry.status)))
+        });
+        // Each line pays for a line break, which the last one does not have.
+        let mut room = limit.saturating_add(1);
+        lines.retain(|(_, _, line)| room.checked_sub(count(line) + 1).inspect(|&left| room = left).is_some());
+        // Tokens do not quite add up across lines.
+        loop {
+            let text = join(&lines);
+            if count(&text) <= limit || lines.pop().is_none() {
+                return text;
+            }
+        }
+    }
+}
+
+fn join(lines: &[(usize, &Change, String)]) -> String {
+    let mut lines: Vec<_> = lines.iter().collect();
+    lines.sort_by_key(|(place, ..)| place);
+    lines.iter().map(|(.., line)| line.as_str()).collect::<Vec<_>>().join("\n")
+}

@@ -1,0 +1,127 @@
+//! Admission rules: whether a key is kept, for how long, and how fast it loses its claim to room.
+//!
+//! The first rule that matches decides. The built-in rules come last and match every key.
+
+use serde::{Deserialize, Serialize};
+
+use super::key::{full_pattern, matches};
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Action {
+    #[default]
+    Keep,
+    /// Never recorded.
+    Drop,
+    /// Recorded, and never put in a prompt.
+    Archive,
+}
+
+/// In the settings: "task", "session", "forever", or a number of turns.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Lifetime {
+    Task,
+    #[default]
+    Session,
+    Forever,
+    #[serde(untagged)]
+    Turns(u32),
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Decay {
+    #[default]
+    None,
+    Linear,
+    Exponential,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Rule {
+    pub pattern: String,
+    pub action: Action,
+    pub lifetime: Lifetime,
+    pub decay: Decay,
+    /// The age in turns at which either decay has halved an entry's weight.
+    pub half_life: u32,
+}
+
+impl Default for Rule {
+    fn default() -> Self {
+        let (action, lifetime, decay) = Default::default();
+        Self { pattern: String::new(), action, lifetime, decay, half_life: 20 }
+    }
+}
+
+impl Rule {
+    /// An entry's claim to room. In integers, because `powf` may round differently on another worker.
+    pub(super) fn weight(&self, age: u32) -> u64 {
+        const FULL: u64 = 1 << 31;
+        let fade =
+            |weight: u64, age: u32| weight.saturating_sub(weight / 2 * u64::from(age) / u64::from(self.half_life));
+        match self.decay {
+            Decay::None => FULL + 1,
+            Decay::Linear => fade(FULL, age),
+            Decay::Exponential => fade(FULL.checked_shr(age / self.half_life).unwrap_or(0), age % self.half_life),
+        }
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct Rules {
+    /// The application's rules, then the built-in ones for namespaces.
+    listed: Vec<Rule>,
+    given: usize,
+    otherwise: Rule,
+}
+
+impl Rules {
+    pub fn new(rules: &[Rule]) -> Result<Self, String> {
+        let mut listed: Vec<Rule> = Vec::new();
+        for rule in rules {
+            let refuse = |fault: &str| format!("the rule for {:?} {fault}", rule.pattern);
+            let pattern =
+                full_pattern(&rule.pattern).map_err(|fault| refuse(&format!("can never match: a key {fault}")))?;
+            // Only a star matches a star, so a pattern that matches this one's text matches all of its keys.
+            if let Some(earlier) = listed.iter().find(|earlier| matches(&earlier.pattern, &pattern)) {
+                return Err(refuse(&format!("can never match: the rule for {:?} comes first", earlier.pattern)));
+            }
+            if rule.lifetime == Lifetime::Turns(0) || rule.half_life == 0 {
+                return Err(refuse("needs a lifetime and a half_life of at least 1 turn"));
+            }
+            listed.push(Rule { pattern, ..rule.clone() });
+        }
+        let mut all = Self { given: listed.len(), ..Self::default() };
+        all.listed.splice(..0, listed);
+        Ok(all)
+    }
+
+    /// The rule that decides a full key.
+    pub fn decide(&self, key: &str) -> &Rule {
+        self.listed.iter().find(|rule| matches(&rule.pattern, key)).unwrap_or(&self.otherwise)
+    }
+
+    /// Whether any of the application's rules gives a lifetime of this kind.
+    pub fn any_lifetime(&self, kind: impl Fn(Lifetime) -> bool) -> bool {
+        self.listed.iter().take(self.given).any(|rule| kind(rule.lifetime))
+    }
+}
+
+impl Default for Rules {
+    fn default() -> Self {
+        let rule =
+            |pattern: &str, lifetime, decay| Rule { pattern: pattern.into(), lifetime, decay, ..Rule::default() };
+        Self {
+            listed: vec![
+                rule("constraint.*", Lifetime::Session, Decay::None),
+                rule("user.preference.*", Lifetime::Session, Decay::None),
+                rule("task.*", Lifetime::Task, Decay::Linear),
+            ],
+            given: 0,
+            otherwise: rule("*", Lifetime::Session, Decay::Exponential),
+        }
+    }
+}
