@@ -1,0 +1,109 @@
+//! Decides which slot a value belongs to, from the words of each slot's name and description.
+//!
+//! Two kinds of value need this: one that several slots share, and one that means nothing alone ("2", "yes").
+
+use std::collections::BTreeSet;
+
+use super::SlotSpec;
+use super::fold::{Folded, is_unspaced, words};
+use super::mentions::Mention;
+use super::tokens::{is_function_word, starts_with_known_word};
+
+/// How far from a value a cue counts, in bytes.
+const REACH: usize = 40;
+const NUMBERS: [&str; 10] = ["zero", "one", "two", "three", "four", "five", "six", "seven", "eight", "nine"];
+/// Words in a slot's name, and the words that lead up to its value.
+const ROLES: [(&[&str], &[&str]); 2] = [
+    (&["from", "origin", "source", "departure", "出", "始"], &["from", "leaving", "从", "由"]),
+    (&["to", "destination", "dest", "arrival", "目", "到"], &["to", "到", "去", "飞", "往", "至"]),
+];
+
+#[derive(Clone, Debug)]
+pub(super) struct Cues {
+    stems: BTreeSet<String>,
+    leads: &'static [&'static str],
+}
+
+impl Cues {
+    pub fn new(spec: &SlotSpec) -> Self {
+        let name = Folded::new(spec.name.rsplit('.').next().unwrap_or_default()).lower.replace('_', " ");
+        let description = Folded::new(spec.description.as_deref().unwrap_or_default()).lower;
+        let role = ROLES.iter().find(|(names, _)| words(&name).any(|(_, word)| names.contains(&word)));
+        Self {
+            stems: stems(&name).chain(stems(&description)).map(String::from).collect(),
+            leads: role.map_or(&[], |(_, leads)| leads),
+        }
+    }
+}
+
+pub(super) fn number_word(digit: &str) -> Option<&'static str> {
+    NUMBERS.get(digit.parse::<usize>().ok().filter(|_| digit.len() == 1)?).copied()
+}
+
+/// Whether a value is too common a word to count without a cue.
+pub(super) fn is_generic(text: &str) -> bool {
+    NUMBERS.contains(&text) || matches!(text, "yes" | "no" | "true" | "false" | "none" | "是" | "否" | "有" | "无")
+}
+
+/// Narrows each mention to the slot that its surroundings point to, and drops the generic ones that have none.
+pub(super) fn assign(cues: &[Cues], text: &str, asked: Option<&str>, mentions: &mut Vec<Mention>) {
+    let generic = |m: &Mention| is_generic(&text[m.span.clone()]) || number_word(&text[m.span.clone()]).is_some();
+    if !mentions.iter().any(|mention| mention.slots.len() > 1 || generic(mention)) {
+        return;
+    }
+    let asked = Folded::new(asked.unwrap_or_default()).lower;
+    let asked: BTreeSet<&str> =
+        asked.split_inclusive(['.', '。', '!', '?']).filter(|s| s.ends_with('?')).flat_map(stems).collect();
+    let mut previous: Option<(usize, usize)> = None;
+    mentions.retain_mut(|mention| {
+        let (span, generic) = (mention.span.clone(), generic(mention));
+        if mention.slots.len() == 1 && !generic {
+            return true;
+        }
+        let before = &text[text.ceil_char_boundary(span.start.saturating_sub(REACH))..span.start];
+        let after = &text[span.end..text.floor_char_boundary(span.end + REACH)];
+        let (before, after) = (before.rsplit(ends_clause).next(), after.split(ends_clause).next());
+        let (before, after) = (before.unwrap_or_default(), after.unwrap_or_default());
+        let lead = words(before).last().map_or("", |(_, word)| word);
+        // A number counts the noun after it, and "that one" counts nothing.
+        let counts = words(after).next().is_some_and(|(at, _)| !starts_with_known_word(&after[at..]));
+        let pronoun =
+            &text[span.clone()] == "one" && !counts && !matches!(lead, "" | "just" | "only" | "for" | "be" | "is");
+        let score = |slot: usize| {
+            let own = |stem: &&str| cues[slot].stems.contains(*stem);
+            let next = stems(after).take(2).position(|stem| own(&stem)).map_or(0, |place| 16 >> place);
+            let near =
+                2 * stems(before).filter(own).count() + 2 * usize::from(stems(before).last().is_some_and(|s| own(&s)));
+            let follows = previous.is_some_and(|(end, last)| last == slot && span.start - end <= REACH / 2 && !counts);
+            let wider = near + asked.iter().copied().filter(own).count() + usize::from(follows);
+            next + 16 * usize::from(cues[slot].leads.contains(&lead))
+                + if generic && counts { wider / 3 } else { wider }
+        };
+        let scores: Vec<usize> = mention.slots.iter().map(|(slot, _)| score(*slot)).collect();
+        let best = scores.iter().copied().max().unwrap_or(0);
+        let bare_digit = span.len() == 1 && scores.len() == 1 && (!counts || after.starts_with(is_unspaced));
+        let mut scores = scores.into_iter();
+        mention.slots.retain(|_| scores.next() == Some(best));
+        let kept = !generic || !pronoun && (best > 0 || bare_digit);
+        if let ([(slot, _)], true) = (&mention.slots[..], kept) {
+            previous = Some((span.end, *slot));
+        }
+        kept
+    });
+}
+
+fn ends_clause(c: char) -> bool {
+    matches!(c, ',' | '.' | '。' | ';' | '!' | '?' | '\n')
+}
+
+/// The content words of a text, cut short enough for their forms to agree. A Han character is a word.
+fn stems(text: &str) -> impl Iterator<Item = &str> {
+    let content =
+        words(text).map(|(_, word)| word).filter(|w| w.starts_with(char::is_alphabetic) && !is_function_word(w));
+    content.map(|word| match word.strip_suffix('s').unwrap_or(word) {
+        "people" | "person" | "guest" | "passenger" | "traveler" | "traveller" | "adult" | "seat" | "ticket" => {
+            "person"
+        }
+        word => &word[..word.floor_char_boundary(5)],
+    })
+}

@@ -1,0 +1,99 @@
+//! Folds the forms of a character that mean the same, and cuts text into words.
+
+use std::borrow::Cow;
+use std::ops::Range;
+
+use regex::Regex;
+
+/// Two foldings of one text. An offset into one is the same place in the other.
+pub(super) struct Folded<'a> {
+    /// Full-width forms made narrow.
+    pub cased: Cow<'a, str>,
+    pub lower: String,
+}
+
+impl<'a> Folded<'a> {
+    pub fn new(text: &'a str) -> Self {
+        if text.is_ascii() {
+            return Self { cased: text.into(), lower: text.to_ascii_lowercase() };
+        }
+        let (mut cased, mut lower) = (String::with_capacity(text.len()), String::with_capacity(text.len()));
+        for c in text.chars().filter(|c| !matches!(c, '\u{200b}' | '\u{2060}' | '\u{feff}')).map(narrow) {
+            cased.push(c);
+            let small = if is_unspaced(c) { None } else { c.to_lowercase().next() };
+            lower.push(small.filter(|small| small.len_utf8() == c.len_utf8()).unwrap_or(c));
+        }
+        Self { cased: cased.into(), lower }
+    }
+}
+
+pub(crate) fn narrow(c: char) -> char {
+    match c {
+        '\u{ff01}'..='\u{ff5e}' => char::from_u32(c as u32 - 0xfee0).unwrap_or(c),
+        '\u{3000}' | '\u{a0}' => ' ',
+        '‘' | '’' => '\'',
+        _ => c,
+    }
+}
+
+/// Han, kana and Hangul, where a value may touch the next word.
+pub(super) fn is_unspaced(c: char) -> bool {
+    matches!(c, '\u{3040}'..='\u{9fff}' | '\u{ac00}'..='\u{d7af}' | '\u{f900}'..='\u{faff}' | '\u{20000}'..='\u{3ffff}')
+}
+
+fn is_letter(c: char) -> bool {
+    !is_unspaced(c) && (c.is_alphanumeric() || c == '_')
+}
+
+/// Whether the span neither starts nor ends inside a word, a number, a date or a time.
+pub(super) fn stands_alone(text: &str, span: &Range<usize>) -> bool {
+    fn joins(inner: Option<char>, mut outward: impl Iterator<Item = char>, apostrophe: bool) -> bool {
+        let (Some(inner), Some(next)) = (inner.filter(|&c| is_letter(c)), outward.next()) else { return false };
+        match next {
+            '.' | ':' | '/' | '-' => inner.is_ascii_digit() && outward.next().is_some_and(|c| c.is_ascii_digit()),
+            '\'' => apostrophe && outward.next().is_some_and(is_letter),
+            _ => is_letter(next),
+        }
+    }
+    let (Some(before), Some(inside), Some(after)) =
+        (text.get(..span.start), text.get(span.clone()), text.get(span.end..))
+    else {
+        return false;
+    };
+    // The "m" of "I'm" is no size, but the "black" of "black's fine" is a colour.
+    !joins(inside.chars().next(), before.chars().rev(), true)
+        && !joins(inside.chars().next_back(), after.chars(), !after.starts_with("'s"))
+}
+
+/// Words and marks with their offsets. Each unspaced character is a word, and so is a line break.
+pub(super) fn words(text: &str) -> impl Iterator<Item = (usize, &str)> {
+    let mut chars = text.char_indices().peekable();
+    std::iter::from_fn(move || {
+        let (start, first) = chars.find(|&(_, c)| c == '\n' || !c.is_whitespace())?;
+        let inside = |at: usize, c| is_letter(c) || c == '\'' && text[at + 1..].starts_with(is_letter);
+        while is_letter(first) && chars.next_if(|&(at, c)| inside(at, c)).is_some() {}
+        Some((start, &text[start..chars.peek().map_or(text.len(), |&(at, _)| at)]))
+    })
+}
+
+/// Compiles an application's pattern for narrowed text.
+pub(crate) fn pattern(source: &str) -> Result<Regex, String> {
+    let mut folded = String::new();
+    let mut chars = source.chars();
+    while let Some(c) = chars.next() {
+        match (c, narrow(c)) {
+            // To the regex crate a Han character is a letter, so its `\b` would not see the end of "A123的".
+            ('\\', _) => match chars.next() {
+                Some('b') if !chars.as_str().starts_with('{') => folded.push_str(r"(?-u:\b)"),
+                escaped => folded.extend(['\\'].into_iter().chain(escaped)),
+            },
+            (_, narrowed) if narrowed != c => folded.push_str(&regex::escape(&narrowed.to_string())),
+            _ => folded.push(c),
+        }
+    }
+    match Regex::new(&folded) {
+        Ok(regex) if regex.is_match("") => Err("has a pattern that matches empty text".into()),
+        Ok(regex) => Ok(regex),
+        Err(error) => Err(format!("has an invalid pattern (in place of look-around, use (?P<value>...)): {error}")),
+    }
+}

@@ -1,0 +1,184 @@
+//! Finds where a text names the slots' values.
+//!
+//! Mentions never overlap: the earliest wins, then the longest, so "dark blue" is not also "blue".
+
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
+use std::ops::Range;
+
+use aho_corasick::AhoCorasick;
+use regex::Regex;
+
+use super::SlotSpec;
+use super::cues::{self, Cues};
+use super::fold::{Folded, is_unspaced, pattern, stands_alone};
+use super::tokens;
+
+#[derive(Clone, Debug)]
+pub(super) struct Mention {
+    pub span: Range<usize>,
+    /// Slot and value. More than one when nothing says which slot is meant.
+    pub slots: Vec<(usize, String)>,
+    /// It names a thing, such as an order, and not a quality. A thing can be disliked and still be the subject.
+    pub identifier: bool,
+}
+
+impl Mention {
+    /// Whether both could fill one slot.
+    pub fn rivals(&self, other: &Self) -> bool {
+        self.slots.iter().any(|(slot, _)| other.slots.iter().any(|(theirs, _)| slot == theirs))
+    }
+}
+
+#[derive(Clone, Debug)]
+struct Spelling {
+    slot: usize,
+    value: String,
+    /// Set when only its capitals tell it from a common word: "US", "May".
+    cased: Option<String>,
+}
+
+#[derive(Clone, Debug)]
+pub(super) struct Finder {
+    choices: AhoCorasick,
+    spellings: Vec<Vec<Spelling>>,
+    patterns: Vec<(usize, Regex)>,
+    cues: Vec<Cues>,
+}
+
+impl Finder {
+    pub fn new(specs: &[SlotSpec]) -> Result<Self, String> {
+        let mut spellings: BTreeMap<String, Vec<Spelling>> = BTreeMap::new();
+        let mut patterns = Vec::new();
+        for (slot, spec) in specs.iter().enumerate() {
+            let refuse = |fault| format!("the slot {:?} {fault}", spec.name);
+            if let Some(pattern) = &spec.pattern {
+                patterns.push((slot, compile(pattern).map_err(refuse)?));
+            }
+            for (text, spelling) in spell(slot, spec).map_err(refuse)? {
+                spellings.entry(text).or_default().push(spelling);
+            }
+        }
+        Ok(Self {
+            choices: AhoCorasick::new(spellings.keys()).map_err(|error| format!("too many choices: {error}"))?,
+            spellings: spellings.into_values().collect(),
+            patterns,
+            cues: specs.iter().map(Cues::new).collect(),
+        })
+    }
+
+    pub fn find(&self, text: &Folded, asked: Option<&str>) -> Vec<Mention> {
+        let mut hits: Vec<(Range<usize>, usize, &str)> = Vec::new();
+        for hit in self.choices.find_overlapping_iter(&text.lower) {
+            let written = text.cased.get(hit.range());
+            let spellings = self.spellings[hit.pattern()].iter();
+            let fitting = spellings.filter(|spelling| spelling.cased.is_none() || spelling.cased.as_deref() == written);
+            hits.extend(fitting.map(|spelling| (hit.range(), spelling.slot, spelling.value.as_str())));
+        }
+        for (slot, pattern) in &self.patterns {
+            if pattern.is_match(&text.cased) {
+                let values = pattern.captures_iter(&text.cased).filter_map(|all| all.name("value").or(all.get(0)));
+                hits.extend(values.map(|value| (value.range(), *slot, value.as_str())));
+            }
+        }
+        hits.retain(|(span, ..)| !span.is_empty() && stands_alone(&text.lower, span));
+        if hits.is_empty() {
+            return Vec::new();
+        }
+        // A constraint's name stands for its value only where no value is given.
+        let mut valued = vec![false; self.cues.len()];
+        hits.iter().for_each(|(_, slot, value)| valued[*slot] |= !value.is_empty());
+        hits.retain(|(_, slot, value)| !value.is_empty() || !valued[*slot]);
+        hits.sort_by_key(|(span, slot, _)| (span.start, Reverse(span.end), *slot));
+        hits.dedup_by_key(|(span, slot, _)| (span.clone(), *slot));
+
+        let mut mentions: Vec<Mention> = Vec::new();
+        for hits in hits.chunk_by(|a, b| a.0 == b.0) {
+            let span = hits[0].0.clone();
+            if mentions.last().is_none_or(|last| last.span.end <= span.start) && !in_compound(&text.lower, &span) {
+                let slots = hits.iter().map(|(_, slot, value)| (*slot, (*value).to_owned())).collect();
+                mentions.push(Mention { identifier: is_identifier(&text.cased[span.clone()]), span, slots });
+            }
+        }
+        cues::assign(&self.cues, &text.lower, asked, &mut mentions);
+        mentions
+    }
+}
+
+/// Every way to write a slot's choices, in lower case.
+fn spell(slot: usize, spec: &SlotSpec) -> Result<BTreeMap<String, Spelling>, String> {
+    let mut all: BTreeMap<String, Spelling> = BTreeMap::new();
+    for (value, others) in &spec.choices {
+        for written in others.iter().chain([value]) {
+            let Folded { cased, lower } = Folded::new(written.trim());
+            if lower.is_empty() {
+                return Err("has an empty choice".into());
+            }
+            let common = cased != lower && tokens::is_function_word(&lower) && !cues::is_generic(&lower);
+            let spelling = Spelling { slot, value: value.clone(), cased: common.then(|| cased.into_owned()) };
+            if all.insert(lower, spelling).is_some_and(|earlier| earlier.value != *value) {
+                return Err(format!("has the spelling {written:?} for two of its choices"));
+            }
+        }
+    }
+    let name = spec.name.strip_prefix("constraint.").map(|name| name.replace('_', " ").to_lowercase());
+    for noun in name.into_iter().flat_map(|name| [name, shared_ending(all.keys())]).collect::<Vec<_>>() {
+        if noun.chars().count() > 1 {
+            all.entry(noun).or_insert(Spelling { slot, value: String::new(), cased: None });
+        }
+    }
+    for (text, spelling) in all.clone().into_iter().filter(|(_, spelling)| spelling.cased.is_none()) {
+        for variant in variants(&text) {
+            all.entry(variant).or_insert_with(|| spelling.clone());
+        }
+    }
+    Ok(all)
+}
+
+fn variants(text: &str) -> Vec<String> {
+    let mut all = vec![text.replace(['-', '_'], " ").trim().to_owned(), text.replace(' ', "-")];
+    if text.len() > 3 && text.ends_with(|c: char| c.is_ascii_alphabetic() && c != 's') {
+        all.push(format!("{text}s"));
+    }
+    if text.contains(|c: char| c.is_ascii_alphanumeric()) && text.contains(is_unspaced) {
+        all.push(super::fold::words(text).map(|(_, word)| word).collect::<Vec<_>>().join(" "));
+    }
+    all.extend(text.strip_suffix('色').filter(|hue| !hue.is_empty()).map(|hue| format!("{hue}的")));
+    all.extend(cues::number_word(text).map(String::from));
+    all.retain(|variant| !variant.is_empty() && (text.starts_with(char::is_alphanumeric) || variant == text));
+    all
+}
+
+/// The noun that Chinese choices have in common: 发票 for 电子发票 and 纸质发票.
+fn shared_ending<'a>(spellings: impl Iterator<Item = &'a String>) -> String {
+    let endings = spellings.map(|text| text.chars().rev().take_while(|&c| is_unspaced(c)).collect::<Vec<_>>());
+    let shared = endings
+        .filter(|ending| !ending.is_empty())
+        .reduce(|a, b| a.into_iter().zip(b).take_while(|(a, b)| a == b).map(|(a, _)| a).collect());
+    shared.into_iter().flatten().rev().collect()
+}
+
+fn compile(source: &str) -> Result<Regex, String> {
+    // Inside the pattern and not only checked afterwards, so that `1|10` finds "10".
+    let edge = r"(?-u:\b{start-half}|\b{end-half})";
+    Regex::new(&format!("{edge}(?:{}){edge}", pattern(source)?))
+        .map_err(|error| format!("has an invalid pattern: {error}"))
+}
+
+/// Whether a value of one Han character is only part of a word: the 大 of 大概, but not of 大的 or 大杯.
+fn in_compound(text: &str, span: &Range<usize>) -> bool {
+    let mut chars = text[span.clone()].chars();
+    let single = chars.next().is_some_and(is_unspaced) && chars.next().is_none();
+    let rest = &text[span.end..];
+    single && rest.starts_with(is_unspaced) && !tokens::starts_with_known_word(rest)
+}
+
+fn is_identifier(text: &str) -> bool {
+    let digits = text.bytes().filter(u8::is_ascii_digit).count();
+    let code = !text.contains(|c: char| c == ' ' || c == ':' || is_unspaced(c));
+    let date =
+        matches!(text.split(['-', '/', '.']).map(str::len).collect::<Vec<_>>()[..], [..=4, ..=2, ..=4] | [..=2, ..=2]);
+    let lettered = text.starts_with(|c: char| c.is_ascii_alphabetic() || c == '#');
+    let capitals = text.len() >= 6 && text.bytes().all(|b| b.is_ascii_uppercase() || b.is_ascii_digit());
+    code && !date && (digits >= 5 || lettered && digits >= 3 || capitals && digits > 0 || text.contains('@'))
+}

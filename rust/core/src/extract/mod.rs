@@ -1,0 +1,121 @@
+//! The built-in slot extractor: finds the slots' values in a user's message and reads the stance taken on each.
+//!
+//! A message passes through `mentions` (where the values are), `tokens` (what the other words do), `clauses` (which
+//! words belong to which value) and `stance` (what they say about it). No step looks further than a fixed distance
+//! from a value or passes over a word more than a fixed number of times, so time is linear.
+
+mod answers;
+mod chinese;
+mod clauses;
+mod cues;
+mod english;
+mod fold;
+mod mentions;
+mod scope;
+mod sense;
+mod stance;
+mod tokens;
+
+use rustc_hash::FxHashMap;
+use serde::{Deserialize, Serialize};
+
+pub use answers::refers_back;
+pub(crate) use fold::{narrow, pattern};
+use mentions::{Finder, Mention};
+use stance::{Firmness, Reading};
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct SlotSpec {
+    pub name: String,
+    /// The value is the group named `value`, or else the whole match.
+    pub pattern: Option<String>,
+    /// Each value with its other spellings.
+    pub choices: Vec<(String, Vec<String>)>,
+    pub description: Option<String>,
+}
+
+/// In the order of applying: a choice clears a doubt, so a doubt that stands beside it comes after.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Stance {
+    Rejected,
+    Chosen,
+    Unsure,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Finding {
+    /// An index into the specs.
+    pub slot: usize,
+    /// Empty when a constraint is rejected by its name, whatever value it has.
+    pub value: String,
+    pub stance: Stance,
+}
+
+#[derive(Clone, Debug)]
+pub struct Extractor {
+    /// None when no slot has a pattern or choices.
+    finder: Option<Finder>,
+}
+
+impl Extractor {
+    pub fn new(specs: &[SlotSpec]) -> Result<Self, String> {
+        let needed = specs.iter().any(|spec| spec.pattern.is_some() || !spec.choices.is_empty());
+        Ok(Self { finder: needed.then(|| Finder::new(specs)).transpose()? })
+    }
+
+    /// What a user's message says, in the order to apply it. `asked` is the assistant's message before it.
+    pub fn read(&self, text: &str, asked: Option<&str>) -> Vec<Finding> {
+        let Some(finder) = &self.finder else { return Vec::new() };
+        let text = fold::Folded::new(text);
+        let mentions = finder.find(&text, asked);
+        let mut said = asked.map(|asked| answers::read(finder, &text, &mentions, asked)).unwrap_or_default();
+        if !mentions.is_empty() {
+            let clauses = clauses::split(&tokens::read(&text.lower, &mentions), &mentions);
+            let readings = stance::read(&clauses, &mentions, false);
+            said.extend(mentions.into_iter().zip(readings));
+        }
+        settle(&said)
+    }
+}
+
+/// Weighs the mentions of each slot against each other, and leaves one finding for each value.
+fn settle(said: &[(Mention, Reading)]) -> Vec<Finding> {
+    let mut last: FxHashMap<(usize, &str), (usize, Reading)> = FxHashMap::default();
+    for (place, (mention, reading)) in said.iter().enumerate() {
+        let reading = match (mention.slots.len(), reading.stance) {
+            (2.., Stance::Chosen) => Reading { stance: Stance::Unsure, ..*reading },
+            _ => *reading,
+        };
+        for (slot, value) in &mention.slots {
+            let held = last.entry((*slot, value)).or_insert((place, reading));
+            // Neither a doubt nor a remark about the past takes back what the same message has settled.
+            let remark = reading.stance == Stance::Chosen && reading.firmness < held.1.firmness;
+            if held.1.stance == Stance::Unsure || !(reading.stance == Stance::Unsure || remark) {
+                *held = (place, reading);
+            }
+        }
+    }
+    let mut winners: FxHashMap<usize, (bool, Firmness, usize)> = FxHashMap::default();
+    for (&(slot, value), (place, reading)) in &last {
+        if reading.stance == Stance::Chosen && !value.is_empty() {
+            let claim = (!reading.yields, reading.firmness, *place);
+            winners.entry(slot).and_modify(|best| *best = claim.max(*best)).or_insert(claim);
+        }
+    }
+    let mut findings = Vec::new();
+    for ((slot, value), (place, reading)) in last {
+        let beaten = winners.get(&slot).is_some_and(|winner| winner.2 != place);
+        let stance = match reading.stance {
+            _ if beaten && reading.yields => Stance::Rejected,
+            Stance::Chosen if beaten => continue,
+            Stance::Unsure if beaten && reading.firmness < Firmness::Plain => continue,
+            stance => stance,
+        };
+        if !value.is_empty() || reading.stance == Stance::Rejected {
+            findings.push((place, Finding { slot, value: value.to_owned(), stance }));
+        }
+    }
+    findings.sort_by_key(|(place, finding)| (finding.stance, *place, finding.slot));
+    findings.into_iter().map(|(_, finding)| finding).collect()
+}

@@ -1,0 +1,290 @@
+//! Decides the stance on each value from the words around it, the mood of its clause, and the clause after.
+//!
+//! Where the words can be read both ways the stance is unsure, which disturbs nothing that is settled.
+
+use super::Stance::{self, Chosen, Rejected, Unsure};
+use super::clauses::{Clause, Group};
+use super::mentions::Mention;
+use super::scope::{Lead, Verdict, verdict};
+use super::sense::Sense::{self, *};
+
+/// Which of two values for one slot is meant: "I ordered black and got red" asks for black.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Firmness {
+    Received,
+    Earlier,
+    Plain,
+    Wanted,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Reading {
+    pub stance: Stance,
+    pub firmness: Firmness,
+    /// It is rejected if the message chooses another value for its slot.
+    pub yields: bool,
+}
+
+impl Reading {
+    pub fn plain(stance: Stance) -> Self {
+        Self { stance, firmness: Firmness::Plain, yields: false }
+    }
+}
+
+#[derive(Clone, Copy, Default)]
+struct Mood {
+    question: bool,
+    hedged: bool,
+    conditional: bool,
+}
+
+/// One reading for each mention. `as_statement` reads a question as what a "yes" to it would say.
+pub(super) fn read(clauses: &[Clause], mentions: &[Mention], as_statement: bool) -> Vec<Reading> {
+    let mut readings = vec![Reading::plain(Unsure); mentions.len()];
+    let mut carried = Mood::default();
+    // The values that a clause without any would be about, and whether the user has signalled a change of mind since.
+    let (mut subject, mut rethought): (Vec<usize>, bool) = (Vec::new(), false);
+    for clause in clauses {
+        let has = |sense| clause.senses.contains(&sense);
+        let groups = clause.groups(mentions);
+        carried.conditional |= has(If);
+        rethought |= has(Rethink) || has(Nope);
+        if groups.is_empty() {
+            if has(Other) || carried.conditional {
+                subject.clear();
+            }
+            if !as_statement {
+                subject.iter().for_each(|&value| comment(clause, rethought, &mentions[value], &mut readings[value]));
+            }
+            // A verdict is passed once, which also keeps the time linear.
+            if !clause.senses.iter().all(|sense| matches!(sense, Rethink | Nope)) || subject.len() > 8 {
+                subject.clear();
+            }
+            carried.hedged = has(Hedge) && !has(Other);
+        } else {
+            let mood = Mood { question: !as_statement && asks(clause), ..carried };
+            read_groups(clause, &groups, mood, mentions, &mut readings);
+            subject = groups.into_iter().next_back().map(|group| group.values).unwrap_or_default();
+            (rethought, carried.hedged) = (false, false);
+        }
+        if clause.ends_sentence {
+            carried = Mood::default();
+        }
+    }
+    readings
+}
+
+/// Whether the clause asks for information. "Could you make it red?" and "不是说了要红色吗" do not.
+pub(super) fn asks(clause: &Clause) -> bool {
+    let senses = clause.senses.as_slice();
+    let has = |sense| senses.contains(&sense);
+    let inverted = matches!(
+        senses,
+        [Aux | Be, I | You | It, ..] | [Aux | Be, Not, You, ..] | [Aux | Be, Value(_), Good | Have | Event, ..]
+    ) && !matches!(senses, [Be, I, Want, ..]);
+    let stated = matches!(senses, [I, Want | Prefer, ..] | [I, Aux, Want | Not, ..]) && !has(Ask);
+    let request = has(Request) && !has(Say) && !matches!(senses, [.., Value(_), Request] if senses.len() == 2);
+    !request && !reminds(clause) && (has(Ask) || inverted || has(Request) || clause.queried && !stated)
+}
+
+/// Whether the clause is a rhetorical "didn't I say".
+fn reminds(clause: &Clause) -> bool {
+    let senses = clause.senses.strip_prefix(&[I]).unwrap_or(&clause.senses);
+    (clause.queried || senses.last() == Some(&Ask))
+        && matches!(senses, [Not, Be, Say | Want, ..] | [Aux, Not, I, Say, ..])
+}
+
+fn read_groups(clause: &Clause, groups: &[Group], mood: Mood, mentions: &[Mention], readings: &mut [Reading]) {
+    let pure = !clause.senses.contains(&Other);
+    let prefers = clause.senses.iter().any(|sense| matches!(sense, Prefer | Want | Good));
+    let compares = clause.senses.contains(&Than);
+    let mut previous: Option<(&Group, Lead)> = None;
+    let mut hedged = mood.hedged;
+    for group in groups {
+        let mut before = group.before;
+        if previous.is_none() && reminds(clause) {
+            before = before.iter().position(|&sense| sense == Not).map_or(before, |at| &before[at + 1..]);
+        }
+        let last = previous.and_then(|(group, _)| group.values.last().copied());
+        let rivals = last.is_some_and(|last| mentions[last].rivals(&mentions[group.values[0]]));
+        let governed = before.iter().any(|s| matches!(s, Want | Prefer | Be | Not | I | Change | Past | Got | Instead));
+        let inherited = previous.filter(|(earlier, lead)| {
+            // "not 42 43" contrasts, and "不要黑色红色" lists.
+            let contrast = rivals
+                && !before.contains(&To)
+                && !before.contains(&Become)
+                && (lead.verb != Some(Want) || !group.after.is_empty());
+            let replaces = before.contains(&Become) && lead.verb != Some(Change);
+            !governed && !contrast && !replaces && earlier.after.is_empty()
+        });
+        let lead = inherited.map_or_else(Lead::default, |(_, lead)| lead).read(before);
+        // "don't care about the price just give me black" hedges the price.
+        let doubted = before.iter().rposition(|&sense| sense == Hedge).map(|at| &before[at..]);
+        let moves_on = |words: &[Sense]| words.iter().skip_while(|&&sense| sense != Other).any(|&sense| sense == Want);
+        hedged = doubted.map_or(hedged && !before.contains(&I), |words| !moves_on(words));
+        let mood = Mood { hedged: hedged || group.after.contains(&Hedge), ..mood };
+        let outdone = before.contains(&Than)
+            || rivals && before == [To] && previous.is_some_and(|(g, _)| g.before.contains(&Prefer));
+        let several = group.values.windows(2).any(|pair| mentions[pair[0]].rivals(&mentions[pair[1]]));
+
+        for &value in &group.values {
+            let mention = &mentions[value];
+            let mut reading =
+                if mention.identifier { of_thing(group, lead, mood, pure) } else { of_quality(group, lead, mood) };
+            let side_issue =
+                inherited.is_some() && !rivals && lead.negated() && !before.contains(&To) && !before.contains(&Become);
+            let undecided = several && (group.alternatives || !mention.identifier);
+            match reading.stance {
+                // "the black 42 is too small" finds fault with one of the two.
+                Rejected
+                    if !several
+                        && group.values.last() != Some(&value)
+                        && verdict(group.after) == Some(Verdict::Faulted) =>
+                {
+                    reading.stance = Unsure
+                }
+                Rejected if side_issue => reading.stance = if mention.identifier { Chosen } else { Unsure },
+                Chosen if outdone || undecided || compares && !prefers => reading.stance = Unsure,
+                _ => {}
+            }
+            reading.yields |= outdone;
+            readings[value] = reading;
+        }
+        // "黑色换成红色" replaces black, and "别把黑色换成红色" keeps it.
+        if let Some(last) = last.filter(|_| rivals && !outdone && !lead.negated()) {
+            readings[last].yields |= before.contains(&Become) || before == [To];
+        }
+        // "黑色没有红色好看"
+        if let (Some(last), [Not, Have], [Good, ..], true) = (last, before, group.after, rivals) {
+            readings[last].yields = true;
+            readings[group.values[0]].stance = if mood.question { Unsure } else { Chosen };
+        }
+        previous = Some((group, lead));
+    }
+}
+
+fn firmness(lead: Lead, after: &[Sense]) -> Firmness {
+    match lead.told {
+        Some(Past) => Firmness::Earlier,
+        Some(_) => Firmness::Received,
+        None if lead.source || after.contains(&Past) => Firmness::Earlier,
+        None => Firmness::Plain,
+    }
+}
+
+/// The stance on a colour, a size, a day, a service.
+fn of_quality(group: &Group, lead: Lead, mood: Mood) -> Reading {
+    use Verdict::*;
+    let said = verdict(group.after);
+    let excepted = lead.negator == Some(Except) || group.after.first() == Some(&Except);
+    let negated = lead.negated() || excepted && lead.negations == 0;
+    let against = matches!(said, Some(Faulted | Refused));
+    let mut yields = lead.source || matches!(said, Some(Replaced | Unavailable));
+    let stance = match (negated, lead.verb) {
+        // "除了黑色还要红色" adds to black.
+        (true, _) if excepted && group.after.contains(&Also) => Unsure,
+        // "除了黑色都不要", "非黑色不可", "没有发票不行"
+        (true, None | Some(Be | Have))
+            if against && (excepted || lead.negator == Some(Not)) && !group.after.contains(&It) =>
+        {
+            Chosen
+        }
+        (true, Some(Think)) if against || said == Some(Denied) => Unsure,
+        (true, Some(Change)) if lead.source => {
+            yields = false;
+            Chosen
+        }
+        (true, Some(Have)) => {
+            yields = true;
+            Unsure
+        }
+        (true, None) if lead.distance > 0 && lead.negator == Some(Not) && !group.before.contains(&Aux) => Unsure,
+        (true, _) if lead.distance > 4 => Unsure,
+        (true, _) => Rejected,
+        _ if lead.faint => Unsure,
+        _ if lead.mistaken => Rejected,
+        _ => match said {
+            Some(Cancelled | Denied) => Rejected,
+            Some(Faulted | Refused | GivenUp) if !lead.wanted => Rejected,
+            Some(Refused) if group.after.contains(&Done) => Rejected,
+            Some(Unavailable) => Unsure,
+            _ if matches!(lead.told, Some(Sent | They)) => Unsure,
+            _ => Chosen,
+        },
+    };
+    // A question does not undo a plain refusal beside it: "我不要黑色还有什么颜色".
+    let refuses = stance == Rejected && (lead.verb == Some(Want) && group.before.first() == Some(&I) || excepted);
+    let open = mood.hedged || mood.conditional || mood.question && !refuses;
+    let firmness = match firmness(lead, group.after) {
+        Firmness::Plain if lead.wanted && !negated => Firmness::Wanted,
+        firmness => firmness,
+    };
+    Reading { stance: if open { Unsure } else { stance }, firmness, yields }
+}
+
+/// The stance on an order or an account. To ask about it, complain of it or cancel it is to talk about it.
+fn of_thing(group: &Group, lead: Lead, mood: Mood, pure: bool) -> Reading {
+    let said = verdict(group.after);
+    let direct = lead.distance == 0 && !lead.source && lead.negator != Some(Cancel) && !group.before.ends_with(&[To]);
+    // In "why hasn't A123 arrived" the negator belongs to the verb after the value.
+    let inverted = group.before.ends_with(&[Aux, Not]) || group.after.contains(&Event);
+    let denied = lead.negated()
+        && (direct && !inverted && !matches!(lead.verb, Some(Have | Good)) || lead.negator == Some(Instead));
+    let bare = pure
+        && group.after.iter().all(|s| matches!(s, Ask | Done))
+        && matches!(group.before, [Be, It] | [Be] | [Be, Ask] | [It, Be]);
+    // After another value, "应该是" corrects.
+    let guessed =
+        lead_in(group.before, Hedge) || group.values == [0] && lead_in(group.before, Think) || group.after == [Hedge];
+    let stance = match said {
+        _ if guessed || mood.question && bare => Unsure,
+        _ if denied
+            && (mood.question || mood.conditional || lead.verb == Some(Want) && group.after.contains(&Done)) =>
+        {
+            Unsure
+        }
+        _ if denied || lead.mistaken && pure && !matches!(lead.told, Some(Got | Sent)) => Rejected,
+        Some(Verdict::Denied) if !mood.question && group.after.iter().all(|&sense| sense != Other) => Rejected,
+        _ => Chosen,
+    };
+    let spurned = matches!(said, Some(Verdict::Refused | Verdict::GivenUp));
+    let yields = lead.negated() && lead.negator != Some(Cancel) || spurned;
+    Reading { stance, firmness: Firmness::Plain, yields }
+}
+
+/// Whether the words end in something like "maybe it is".
+fn lead_in(before: &[Sense], sense: Sense) -> bool {
+    before.iter().rev().find(|s| !matches!(s, Be | It | Aux)) == Some(&sense)
+}
+
+/// Applies a clause that has no value to one in the clause before: "Black? No thanks.", "发票，不用了".
+fn comment(clause: &Clause, rethought: bool, mention: &Mention, reading: &mut Reading) {
+    use Verdict::*;
+    let has = |sense| clause.senses.contains(&sense);
+    // After "I want red", "it is too small" is about what the user has now.
+    let wanted = reading.firmness == Firmness::Wanted && reading.stance == Chosen;
+    if reading.stance == Rejected {
+        return;
+    }
+    if has(Hedge) || asks(clause) {
+        if has(Hedge) && clause.senses.len() <= 4 || !wanted && !mention.identifier && has(Have) {
+            reading.stance = Unsure;
+        }
+        return;
+    }
+    match verdict(&clause.senses) {
+        Some(Approved)
+            if reading.stance == Unsure && reading.firmness >= Firmness::Plain && (has(Want) || has(Yes)) =>
+        {
+            reading.stance = Chosen
+        }
+        Some(Denied) if reading.stance == Unsure || has(Wrong) && !wanted && !mention.identifier => {
+            reading.stance = Rejected
+        }
+        Some(Denied | Replaced | Unavailable) if !wanted || has(Nope) || has(Wrong) => reading.yields = true,
+        Some(Faulted | Refused | Cancelled | GivenUp) if mention.identifier => reading.yields |= !has(Cancel),
+        Some(GivenUp | Cancelled) if !wanted || rethought || has(Quit) || has(Drop) => reading.stance = Rejected,
+        Some(Faulted | Refused) if !wanted || rethought => reading.stance = Rejected,
+        _ => {}
+    }
+}
