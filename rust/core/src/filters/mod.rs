@@ -1,0 +1,13 @@
+//! What is done to text as it enters a session: cleaning, redaction, and cutting a tool result down.
+//!
+//! Each filter is a pure function of its input, and valid JSON stays valid JSON.
+
+mod clean;
+mod json;
+mod redact;
+mod shorten;
+
+pub use clean::clean;
+pub use json::keep_fields;
+pub use redact::Redactor;
+pub use shorten::shorten;
