@@ -30,7 +30,10 @@ pub(super) fn read(finder: &Finder, reply: &Folded, own: &[Mention], asked: &str
             said.extend(clause.senses.first().filter(|first| said.is_empty() && matches!(first, Yes | Nope)));
             break;
         }
-        // "Okay, I don't need it" is a no: the last word counts.
+        // "Okay, I don't need it" is a no, and so is "No, that's fine".
+        if answer(&said) == Some(false) && !clause.senses.contains(&Want) {
+            continue;
+        }
         if answer(&clause.senses).is_some() || clause.senses.iter().any(|s| matches!(s, First | Second | Last | Hedge))
         {
             said.clone_from(&clause.senses);
@@ -93,7 +96,7 @@ pub(super) fn read(finder: &Finder, reply: &Folded, own: &[Mention], asked: &str
 
 fn answer(senses: &[Sense]) -> Option<bool> {
     match verdict(senses) {
-        _ if senses == [Be] => Some(true),
+        _ if matches!(senses, [Be] | [I, Aux]) => Some(true),
         Some(Verdict::Approved) => Some(true),
         Some(Verdict::Unavailable | Verdict::Replaced) | None => None,
         Some(_) => Some(false),
@@ -115,7 +118,11 @@ fn question(clauses: &[Clause], pointed: bool) -> (Vec<usize>, bool) {
     let sentence = sentences[at];
     let last = &sentence[sentence.len() - 1..];
     let has = |test: fn(&Sense) -> bool| last.iter().flat_map(|clause| &clause.senses).any(test);
-    let pure = !has(|sense| matches!(sense, Other | Want | Cancel | Change | Become | Event));
+    // "Has the refund arrived?" asks what happened, and "do you mind" turns the answer round.
+    if has(|sense| matches!(sense, Event | Got | Dislike)) {
+        return (Vec::new(), false);
+    }
+    let pure = !has(|sense| matches!(sense, Other | Want | Cancel | Change | Become));
     // "Is that all right?" is about what came before it.
     let confirms = !has(|sense| matches!(sense, Other | All | Also | Have));
     let about = match (values(last), values(sentence)) {

@@ -86,7 +86,7 @@ fn continues_list(joiner: Sense, behind: &[Sense], ahead: &[Sense], mentions: &[
     let governed = behind.iter().any(|sense| matches!(sense, Want | Not | Dislike | Drop | Cancel));
     // "no invoice and black" is two requests.
     let separate = joiner == And && behind.ends_with(&[Not, Value(*last)]) && !mentions[*last].rivals(&mentions[*next]);
-    if separate || governed && judged(rest) {
+    if separate || governed && joiner != Or && judged(rest) {
         return false;
     }
     // A comma alone contrasts ("not 42, 43"), unless the list shows itself: "not black, red or white".

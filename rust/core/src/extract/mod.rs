@@ -90,7 +90,7 @@ fn settle(said: &[(Mention, Reading)]) -> Vec<Finding> {
         for (slot, value) in &mention.slots {
             let held = last.entry((*slot, value)).or_insert((place, reading));
             // Neither a doubt nor a remark about the past takes back what the same message has settled.
-            let remark = reading.stance == Stance::Chosen && reading.firmness < held.1.firmness;
+            let remark = reading.stance == Stance::Chosen && reading.firmness < held.1.firmness.min(Firmness::Plain);
             if held.1.stance == Stance::Unsure || !(reading.stance == Stance::Unsure || remark) {
                 *held = (place, reading);
             }
@@ -99,7 +99,7 @@ fn settle(said: &[(Mention, Reading)]) -> Vec<Finding> {
     let mut winners: FxHashMap<usize, (bool, Firmness, usize)> = FxHashMap::default();
     for (&(slot, value), (place, reading)) in &last {
         if reading.stance == Stance::Chosen && !value.is_empty() {
-            let claim = (!reading.yields, reading.firmness, *place);
+            let claim = (!reading.yields, reading.firmness.min(Firmness::Plain), *place);
             winners.entry(slot).and_modify(|best| *best = claim.max(*best)).or_insert(claim);
         }
     }

@@ -28,7 +28,7 @@ pub(super) struct Lead {
 
 impl Lead {
     pub fn read(mut self, before: &[Sense]) -> Self {
-        let mut previous = None;
+        let (mut previous, mut auxiliary) = (None, true);
         for &sense in before {
             let negated = self.negations > 0;
             match sense {
@@ -40,6 +40,12 @@ impl Lead {
                 I | Nope | Done | Quit | Rethink | Yes => {
                     self = Self { told: self.told.filter(|_| sense != Rethink), ..Self::default() }
                 }
+                // "不合脚要换43": the unknown word was the verb. After "do not" it would be an adverb.
+                Want | Become if negated && !auxiliary && self.verb.is_none() && previous == Some(Other) => {
+                    self = Self { wanted: true, ..Self::default() }
+                }
+                // "不用太快圆通就好": the negator has found its object.
+                Bad if self.verb == Some(Want) => self = Self::default(),
                 Be if previous == Some(Be) => self = Self::default(),
                 Be | Want | Become | It if negated && previous == Some(Good) => {
                     self = Self { wanted: true, ..Self::default() }
@@ -60,8 +66,15 @@ impl Lead {
                 _ => {}
             }
             let verb = matches!(sense, Want | Prefer | Become | Change | Be | Have | Say | Think | Good | Past);
-            if verb && self.negations > 0 && matches!(self.verb, None | Some(Be)) && self.distance == 0 {
+            if verb
+                && self.negations > 0
+                && (matches!(self.verb, None | Some(Be)) || previous == Some(Have))
+                && self.distance == 0
+            {
                 self.verb = Some(sense);
+            }
+            if sense == Not {
+                auxiliary = matches!(previous, Some(Aux | Be));
             }
             previous = Some(sense);
         }

@@ -12,6 +12,7 @@ use super::sense::Sense::{self, *};
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Firmness {
     Received,
+    Remark,
     Earlier,
     Plain,
     Wanted,
@@ -64,6 +65,11 @@ pub(super) fn read(clauses: &[Clause], mentions: &[Mention], as_statement: bool)
         } else {
             let mood = Mood { question: !as_statement && asks(clause), ..carried };
             read_groups(clause, &groups, mood, mentions, &mut readings);
+            for &value in groups.iter().flat_map(|group| &group.values).filter(|_| rethought) {
+                if readings[value].firmness == Firmness::Remark {
+                    readings[value].firmness = Firmness::Plain;
+                }
+            }
             subject = groups.into_iter().next_back().map(|group| group.values).unwrap_or_default();
             (rethought, carried.hedged) = (false, false);
         }
@@ -144,6 +150,14 @@ fn read_groups(clause: &Clause, groups: &[Group], mood: Mood, mentions: &[Mentio
                     reading.stance = Unsure
                 }
                 Rejected if side_issue => reading.stance = if mention.identifier { Chosen } else { Unsure },
+                // "I got black instead of red" asks for red.
+                Rejected
+                    if rivals
+                        && before == [Instead]
+                        && previous.is_some_and(|(_, lead)| matches!(lead.told, Some(Got | Sent))) =>
+                {
+                    reading.stance = Chosen
+                }
                 Chosen if outdone || undecided || compares && !prefers => reading.stance = Unsure,
                 _ => {}
             }
@@ -168,6 +182,10 @@ fn firmness(lead: Lead, after: &[Sense]) -> Firmness {
         Some(Past) => Firmness::Earlier,
         Some(_) => Firmness::Received,
         None if lead.source || after.contains(&Past) => Firmness::Earlier,
+        // "black gets dirty" is a remark about black.
+        None if !lead.wanted && after.iter().any(|sense| matches!(sense, Other | Have)) && verdict(after).is_none() => {
+            Firmness::Remark
+        }
         None => Firmness::Plain,
     }
 }
@@ -189,7 +207,7 @@ fn of_quality(group: &Group, lead: Lead, mood: Mood) -> Reading {
         {
             Chosen
         }
-        (true, Some(Think)) if against || said == Some(Denied) => Unsure,
+        (true, Some(Think | Say)) if against || said == Some(Denied) => Unsure,
         (true, Some(Change)) if lead.source => {
             yields = false;
             Chosen
@@ -278,7 +296,11 @@ fn comment(clause: &Clause, rethought: bool, mention: &Mention, reading: &mut Re
         {
             reading.stance = Chosen
         }
-        Some(Denied) if reading.stance == Unsure || has(Wrong) && !wanted && !mention.identifier => {
+        Some(Denied)
+            if reading.stance == Unsure
+                || reading.firmness == Firmness::Earlier && has(Nope) && !mention.identifier
+                || has(Wrong) && !wanted && !mention.identifier =>
+        {
             reading.stance = Rejected
         }
         Some(Denied | Replaced | Unavailable) if !wanted || has(Nope) || has(Wrong) => reading.yields = true,

@@ -134,6 +134,12 @@ fn read_between(text: &str, span: std::ops::Range<usize>, senses: &mut Vec<Sense
         let inside = before.ends_with(|c: char| c.is_ascii_alphanumeric())
             && after.starts_with(|c: char| c.is_ascii_alphanumeric());
         match (known, word) {
+            // "退不退" asks.
+            ([Not], "不")
+                if before.chars().next_back().is_some_and(|c| c != '不' && is_unspaced(c) && after.starts_with(c)) =>
+            {
+                senses.push(Ask)
+            }
             ([], "-") if inside => {}
             ([], "." | ":") if inside && after.starts_with(|c: char| c.is_ascii_digit()) => {}
             ([], ".") if before.ends_with('.') || after.starts_with('.') => senses.push(Comma),
