@@ -1,0 +1,282 @@
+//! An OpenAI chat message, checked once as it enters and cheap to clone afterwards.
+//!
+//! Whatever the core does not know, a field or a content part, is kept as it came.
+
+use std::borrow::Cow;
+use std::sync::Arc;
+
+use serde::ser::SerializeMap;
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
+use serde_json::json;
+
+use crate::error::{Error, Result};
+
+pub type Json = serde_json::Value;
+pub type Fields = serde_json::Map<String, Json>;
+
+/// The most bytes of strings in one message, media included.
+pub const MAX_MESSAGE_BYTES: usize = 64 << 20;
+/// The most values in one message.
+pub const MAX_MESSAGE_VALUES: usize = 1 << 20;
+/// The deepest nesting of lists and objects in a message or a tool schema.
+pub const MAX_DEPTH: usize = 64;
+const MAX_CALLS: usize = 1024;
+
+/// The fields in which providers return a model's reasoning, in the order that `transformers` prefers them.
+pub const REASONING_FIELDS: [&str; 3] = ["reasoning_content", "thinking", "reasoning"];
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub enum Role {
+    System,
+    Developer,
+    User,
+    Assistant,
+    Tool,
+}
+
+impl Role {
+    pub const ALL: [Self; 5] = [Self::System, Self::Developer, Self::User, Self::Assistant, Self::Tool];
+
+    pub fn name(self) -> &'static str {
+        ["system", "developer", "user", "assistant", "tool"][self as usize]
+    }
+
+    pub fn parse(name: &str) -> Result<Self> {
+        Self::ALL.into_iter().find(|role| role.name() == name).ok_or_else(|| {
+            let name: String = name.chars().take(20).collect();
+            Error::Message(format!("the role {name:?} is not system, developer, user, assistant or tool"))
+        })
+    }
+
+    pub fn is_system(self) -> bool {
+        matches!(self, Self::System | Self::Developer)
+    }
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub enum Content {
+    Absent,
+    Null,
+    Text(Arc<str>),
+    Parts(Arc<Vec<Json>>),
+}
+
+impl TryFrom<Json> for Content {
+    type Error = Error;
+
+    fn try_from(value: Json) -> Result<Self> {
+        match value {
+            Json::Null => Ok(Self::Null),
+            Json::String(text) => Ok(Self::Text(text.into())),
+            Json::Array(parts) => Ok(Self::Parts(parts.into())),
+            _ => refuse("\"content\" must be a string, a list of parts or null"),
+        }
+    }
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct Message {
+    pub role: Role,
+    pub content: Content,
+    rest: Option<Arc<Fields>>,
+}
+
+fn refuse<T>(cause: impl Into<String>) -> Result<T> {
+    Err(Error::Message(cause.into()))
+}
+
+impl Message {
+    /// Checks a message. `rest` is every field but the role and the content.
+    pub fn new(role: Role, content: Content, rest: Fields) -> Result<Self> {
+        let message = Self { role, content, rest: (!rest.is_empty()).then(|| Arc::new(rest)) };
+        if matches!(message.content, Content::Absent | Content::Null) && !matches!(role, Role::Assistant | Role::Tool) {
+            return refuse(format!("a {} message needs \"content\"", role.name()));
+        }
+        for (index, part) in message.parts().iter().enumerate() {
+            match part["type"].as_str() {
+                None => return refuse(format!("content part {index} must be an object with a \"type\"")),
+                Some("text") if !part["text"].is_string() => {
+                    return refuse(format!("content part {index} has the type \"text\" but no string in \"text\""));
+                }
+                Some(_) => {}
+            }
+        }
+        if message.field("name").is_some_and(|name| !name.is_string()) {
+            return refuse("\"name\" must be a string");
+        }
+        if role == Role::Tool && message.answers().is_none() {
+            return refuse("a tool message needs a string in \"tool_call_id\"");
+        }
+        message.check_calls()?;
+        Ok(message)
+    }
+
+    fn check_calls(&self) -> Result<()> {
+        if self.field("tool_calls").is_some_and(|calls| !calls.is_array()) {
+            return refuse("\"tool_calls\" must be a list");
+        }
+        let calls = self.calls();
+        if self.role != Role::Assistant && !calls.is_empty() {
+            return refuse(format!("a {} message cannot have \"tool_calls\"", self.role.name()));
+        }
+        if calls.len() > MAX_CALLS {
+            return refuse(format!("the message has {} tool calls, and the limit is {MAX_CALLS}", calls.len()));
+        }
+        for (index, call) in calls.iter().enumerate() {
+            if !call["id"].is_string() {
+                return refuse(format!("tool call {index} needs a string in \"id\""));
+            }
+            if call_name(call).is_none() {
+                return refuse(format!("tool call {index} needs a \"function\" with a string in \"name\""));
+            }
+            if !matches!(call["function"]["arguments"], Json::String(_) | Json::Object(_) | Json::Null) {
+                return refuse(format!("the \"arguments\" of tool call {index} must be a string or an object"));
+            }
+        }
+        Ok(())
+    }
+
+    pub fn plain(role: Role, text: &str) -> Self {
+        Self { role, content: Content::Text(text.into()), rest: None }
+    }
+
+    pub fn result(call_id: &str, text: &str) -> Self {
+        let mut message = Self::plain(Role::Tool, text);
+        message.rest_mut().insert("tool_call_id".into(), call_id.into());
+        message
+    }
+
+    pub fn rest(&self) -> impl Iterator<Item = (&String, &Json)> {
+        self.rest.iter().flat_map(|rest| rest.iter())
+    }
+
+    pub fn rest_mut(&mut self) -> &mut Fields {
+        Arc::make_mut(self.rest.get_or_insert_default())
+    }
+
+    /// A field other than the role and the content, unless it is null.
+    pub fn field(&self, name: &str) -> Option<&Json> {
+        self.rest.as_ref()?.get(name).filter(|value| !value.is_null())
+    }
+
+    pub fn parts(&self) -> &[Json] {
+        match &self.content {
+            Content::Parts(parts) => parts,
+            _ => &[],
+        }
+    }
+
+    pub fn calls(&self) -> &[Json] {
+        self.field("tool_calls").and_then(Json::as_array).map_or(&[], Vec::as_slice)
+    }
+
+    pub fn calls_mut(&mut self) -> &mut [Json] {
+        if self.calls().is_empty() {
+            return &mut [];
+        }
+        self.rest_mut().get_mut("tool_calls").and_then(Json::as_array_mut).map_or(&mut [], Vec::as_mut_slice)
+    }
+
+    /// The id of the call that this tool message answers.
+    pub fn answers(&self) -> Option<&str> {
+        self.field("tool_call_id")?.as_str()
+    }
+
+    /// The content's text, with a line break between parts.
+    pub fn text(&self) -> Cow<'_, str> {
+        match &self.content {
+            Content::Text(text) => Cow::Borrowed(text),
+            _ => self.parts().iter().filter_map(|part| part["text"].as_str()).collect::<Vec<_>>().join("\n").into(),
+        }
+    }
+
+    /// Puts each piece of the content's text through `edit`, which borrows where it changes nothing.
+    pub fn edit_text(&mut self, mut edit: impl FnMut(&str) -> Cow<'_, str>) {
+        match &mut self.content {
+            Content::Text(text) => {
+                if let Cow::Owned(edited) = edit(text) {
+                    *text = edited.into();
+                }
+            }
+            Content::Parts(parts) => {
+                for index in 0..parts.len() {
+                    if let Some(Cow::Owned(edited)) = parts[index]["text"].as_str().map(&mut edit) {
+                        Arc::make_mut(parts)[index]["text"] = edited.into();
+                    }
+                }
+            }
+            Content::Absent | Content::Null => {}
+        }
+    }
+
+    /// Puts paragraphs before and after the content. Either may be empty.
+    pub fn surround(&mut self, before: &str, after: &str) {
+        if let Content::Parts(parts) = &mut self.content {
+            let part = |text: &str| (!text.is_empty()).then(|| text_part(text));
+            *parts = Arc::new(part(before).into_iter().chain(parts.iter().cloned()).chain(part(after)).collect());
+        } else {
+            self.content = Content::Text(paragraphs([before, &self.text(), after]).into());
+        }
+    }
+}
+
+/// The texts that are not empty, with a blank line between them.
+pub fn paragraphs<'a>(texts: impl IntoIterator<Item = &'a str>) -> String {
+    texts.into_iter().filter(|text| !text.is_empty()).collect::<Vec<_>>().join("\n\n")
+}
+
+pub fn text_part(text: &str) -> Json {
+    json!({"type": "text", "text": text})
+}
+
+pub fn call_id(call: &Json) -> &str {
+    call["id"].as_str().unwrap_or_default()
+}
+
+pub fn call_name(call: &Json) -> Option<&str> {
+    call["function"]["name"].as_str().or_else(|| call["custom"]["name"].as_str())
+}
+
+/// A call's arguments, or a custom tool's input, as text.
+pub fn call_arguments(call: &Json) -> Cow<'_, str> {
+    match &call["function"]["arguments"] {
+        Json::String(text) => text.into(),
+        Json::Null => call["custom"]["input"].as_str().unwrap_or_default().into(),
+        object => object.to_string().into(),
+    }
+}
+
+impl TryFrom<Json> for Message {
+    type Error = Error;
+
+    fn try_from(value: Json) -> Result<Self> {
+        let Json::Object(mut fields) = value else { return refuse("a message must be an object") };
+        let Some(Json::String(role)) = fields.shift_remove("role") else {
+            return refuse("a message needs a string in \"role\"");
+        };
+        let content = fields.shift_remove("content").map_or(Ok(Content::Absent), Content::try_from)?;
+        Self::new(Role::parse(&role)?, content, fields)
+    }
+}
+
+impl Serialize for Message {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let len = 1 + usize::from(self.content != Content::Absent) + self.rest().count();
+        let mut map = serializer.serialize_map(Some(len))?;
+        map.serialize_entry("role", self.role.name())?;
+        match &self.content {
+            Content::Absent => {}
+            Content::Null => map.serialize_entry("content", &Json::Null)?,
+            Content::Text(text) => map.serialize_entry("content", text)?,
+            Content::Parts(parts) => map.serialize_entry("content", parts)?,
+        }
+        self.rest().try_for_each(|(name, value)| map.serialize_entry(name, value))?;
+        map.end()
+    }
+}
+
+impl<'de> Deserialize<'de> for Message {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        Self::try_from(Json::deserialize(deserializer)?).map_err(serde::de::Error::custom)
+    }
+}

@@ -1,0 +1,140 @@
+//! Sets minijinja up to behave as Jinja2 does inside `transformers`.
+
+use minijinja::syntax::SyntaxConfig;
+use minijinja::value::{Kwargs, Rest, ValueKind, from_args};
+use minijinja::{AutoEscape, Environment, Error, ErrorKind, State, Value};
+use regex::Regex;
+
+use super::python::{self, Style, is_space};
+use super::value;
+
+/// The variable that holds the session's frozen clock, in seconds of local time.
+pub const CLOCK: &str = "ctxmode clock";
+
+fn invalid(detail: impl ToString) -> Error {
+    Error::new(ErrorKind::InvalidOperation, detail.to_string())
+}
+
+pub fn syntax() -> Result<SyntaxConfig, Error> {
+    SyntaxConfig::builder().trim_blocks(true).lstrip_blocks(true).build()
+}
+
+/// Rewrites what minijinja would read differently: line endings, and the `generation` tag, which only opens a scope.
+pub fn translate(source: &str) -> String {
+    let generation = Regex::new(r"(\{%[-+]?\s*(?:end)?)generation(\s*[-+]?%\})").expect("a valid pattern");
+    generation.replace_all(&source.replace("\r\n", "\n").replace('\r', "\n"), "${1}with${2}").into_owned()
+}
+
+pub fn environment() -> Result<Environment<'static>, Error> {
+    let mut env = Environment::new();
+    env.set_syntax(syntax()?);
+    env.set_auto_escape_callback(|_| AutoEscape::None);
+    env.set_unknown_method_callback(method);
+    env.set_formatter(|out, _, value| match value.as_str() {
+        Some(text) => Ok(out.write_str(text)?),
+        None => Ok(out.write_str(&python::to_str(value))?),
+    });
+
+    env.add_function("raise_exception", |message: &Value| Err::<Value, _>(invalid(message)));
+    env.add_function("strftime_now", strftime_now);
+
+    env.add_filter("tojson", tojson);
+    env.add_filter("string", string);
+    env.add_filter("trim", |value: &Value, chars: Option<&str>| strip(&string(value), "strip", chars));
+    for name in ["length", "count"] {
+        env.add_filter(name, |value: &Value| match value.len() {
+            None if !value.is_undefined() => Err(invalid(format!("a value of type {} has no length", value.kind()))),
+            len => Ok(len.unwrap_or_default()),
+        });
+    }
+    env.add_filter("items", |value: &Value| match value.kind() {
+        ValueKind::Undefined => Ok(Vec::<Value>::new().into()),
+        _ => minijinja::filters::items(value),
+    });
+
+    let is_collection = |value: &Value| {
+        use ValueKind::{Iterable, Map, Seq, String, Undefined};
+        matches!(value.kind(), Iterable | Map | Seq | String | Undefined)
+    };
+    env.add_test("iterable", is_collection);
+    env.add_test("sequence", is_collection);
+    env.add_test("number", |value: &Value| matches!(value.kind(), ValueKind::Number | ValueKind::Bool));
+    Ok(env)
+}
+
+fn string(value: &Value) -> Value {
+    if value.kind() == ValueKind::String { value.clone() } else { python::to_str(value).into() }
+}
+
+fn strftime_now(state: &State, format: &str) -> Result<String, Error> {
+    let seconds = state.lookup(CLOCK).and_then(|clock| clock.as_i64()).unwrap_or_default();
+    let time = jiff::tz::Offset::UTC.to_datetime(jiff::Timestamp::from_second(seconds).map_err(invalid)?);
+    jiff::fmt::strtime::format(format, time).map_err(invalid)
+}
+
+fn tojson(value: &Value, args: Rest<Value>) -> Result<Value, Error> {
+    let (positional, named): (&[Value], Kwargs) = from_args(&args)?;
+    let argument = |index: usize, name: &str| {
+        let given = positional.get(index).cloned().or_else(|| named.get::<Value>(name).ok());
+        given.filter(|value| !value.is_none() && !value.is_undefined())
+    };
+    let item = |pair: &Value, index| pair.get_item_by_index(index).map(|item| item.to_string());
+    let style = Style {
+        ensure_ascii: argument(0, "ensure_ascii").is_some_and(|flag| flag.is_true()),
+        indent: argument(1, "indent").map(|by| by.as_usize().map_or_else(|| by.to_string(), |n| " ".repeat(n.min(64)))),
+        separators: argument(2, "separators").map(|pair| Ok::<_, Error>((item(&pair, 0)?, item(&pair, 1)?))).transpose()?,
+        sort_keys: argument(3, "sort_keys").is_some_and(|flag| flag.is_true()),
+    };
+    named.assert_all_used()?;
+    value::dumps(value, style)
+}
+
+fn strip(value: &Value, method: &str, chars: Option<&str>) -> Value {
+    let text = value.as_str().unwrap_or_default();
+    let strips = |c: char| chars.map_or_else(|| is_space(c), |chars| chars.contains(c));
+    let stripped = match method {
+        "lstrip" => text.trim_start_matches(strips),
+        "rstrip" => text.trim_end_matches(strips),
+        _ => text.trim_matches(strips),
+    };
+    if stripped.len() == text.len() { value.clone() } else { stripped.into() }
+}
+
+/// Python's methods, where `pycompat` lacks one or differs.
+fn method(state: &mut State, value: &Value, name: &str, args: &[Value]) -> Result<Value, Error> {
+    let list = |items: Vec<&str>| Value::from(items.into_iter().map(Value::from).collect::<Vec<_>>());
+    let missing = || invalid("the value was not found");
+    match (value.as_str(), name) {
+        (Some(_), "strip" | "lstrip" | "rstrip") => Ok(strip(value, name, from_args::<(Option<&str>,)>(args)?.0)),
+        (Some(text), "removeprefix") => Ok(text.strip_prefix(from_args::<(&str,)>(args)?.0).unwrap_or(text).into()),
+        (Some(text), "removesuffix") => Ok(text.strip_suffix(from_args::<(&str,)>(args)?.0).unwrap_or(text).into()),
+        (Some(text), "split") if args.is_empty() => Ok(list(text.split(is_space).filter(|s| !s.is_empty()).collect())),
+        (Some(text), "rsplit") => {
+            let (separator, most): (&str, Option<i64>) = from_args(args)?;
+            let pieces = most.and_then(|most| usize::try_from(most).ok()).map_or(usize::MAX, |most| most + 1);
+            Ok(list(text.rsplitn(pieces, separator).collect::<Vec<_>>().into_iter().rev().collect()))
+        }
+        (Some(text), "partition" | "rpartition") => {
+            let (separator,): (&str,) = from_args(args)?;
+            let (halves, whole) = match name {
+                "partition" => (text.split_once(separator), vec![text, "", ""]),
+                _ => (text.rsplit_once(separator), vec!["", "", text]),
+            };
+            Ok(list(halves.map_or(whole, |(before, after)| vec![before, separator, after])))
+        }
+        (Some(text), "find" | "rfind" | "index" | "rindex") if args.len() == 1 => {
+            let (needle,): (&str,) = from_args(args)?;
+            match if name.starts_with('r') { text.rfind(needle) } else { text.find(needle) } {
+                Some(byte) => Ok(text[..byte].chars().count().into()),
+                None if name.ends_with("find") => Ok((-1).into()),
+                None => Err(missing()),
+            }
+        }
+        (None, "index") => {
+            let (wanted,): (&Value,) = from_args(args)?;
+            value.try_iter()?.position(|item| item == *wanted).map(Value::from).ok_or_else(missing)
+        }
+        (None, "copy") => Ok(value.clone()),
+        _ => minijinja_contrib::pycompat::unknown_method_callback(state, value, name, args),
+    }
+}

@@ -1,0 +1,136 @@
+//! A chat template, rendered byte for byte as `transformers` renders it. No template is known by name.
+
+mod dialect;
+mod locality;
+mod python;
+mod quirks;
+mod skeleton;
+mod value;
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use minijinja::value::Object;
+use minijinja::{Environment, Value};
+
+use crate::error::{Error, Result};
+use crate::message::{Fields, Message, Role};
+use locality::Tests;
+pub use quirks::Quirks;
+pub use skeleton::Skeleton;
+pub use value::{from_json, parse_arguments};
+
+const NAME: &str = "chat_template";
+
+pub struct Template {
+    env: Environment<'static>,
+    pub quirks: Quirks,
+    /// Present if a skeleton can stand in for any history.
+    local: Option<Tests>,
+    /// Present if one can for a history without tool calls.
+    local_without_calls: Option<Tests>,
+}
+
+/// What a template is rendered on.
+pub struct Request<'a> {
+    pub messages: &'a [Message],
+    pub tools: &'a Value,
+    /// Local time in seconds, frozen for the session so that the prefix does not change at midnight.
+    pub clock: i64,
+}
+
+#[derive(Debug)]
+struct Root {
+    messages: Value,
+    tools: Value,
+    clock: i64,
+}
+
+impl Object for Root {
+    fn get_value(self: &Arc<Self>, key: &Value) -> Option<Value> {
+        self.get_value_by_str(key.as_str()?)
+    }
+
+    fn get_value_by_str(self: &Arc<Self>, key: &str) -> Option<Value> {
+        match key {
+            "messages" => Some(self.messages.clone()),
+            "tools" => Some(self.tools.clone()),
+            "add_generation_prompt" => Some(true.into()),
+            dialect::CLOCK => Some(self.clock.into()),
+            _ => None,
+        }
+    }
+}
+
+fn failed(error: minijinja::Error) -> Error {
+    Error::Template(error.to_string().chars().take(400).collect())
+}
+
+impl Template {
+    /// `arguments` are the template's other variables: special tokens, and switches such as `enable_thinking`.
+    pub fn new(source: &str, arguments: &Fields) -> Result<Self> {
+        let source = dialect::translate(source);
+        let arguments: BTreeMap<_, _> = arguments.iter().map(|(name, json)| (name.clone(), from_json(json))).collect();
+        let mut env = dialect::environment().map_err(failed)?;
+        env.add_global("documents", ());
+        arguments.iter().for_each(|(name, value)| env.add_global(name.clone(), value.clone()));
+        env.add_template_owned(NAME, source.clone()).map_err(failed)?;
+
+        let tree = dialect::syntax().and_then(|syntax| minijinja::machinery::parse(&source, NAME, syntax)).map_err(failed)?;
+        let [local, local_without_calls] = [true, false].map(|calls| locality::read(&tree, &arguments, calls));
+        let mut template = Self { env, quirks: Quirks::default(), local, local_without_calls };
+        template.quirks = Quirks::of(&template);
+        if !template.skeleton_agrees(true) {
+            template.local = None;
+        }
+        if !template.skeleton_agrees(false) {
+            (template.local, template.local_without_calls) = (None, None);
+        }
+        Ok(template)
+    }
+
+    /// Whether a turn is rendered without the history: for plain chat, and with tool calls.
+    pub fn is_incremental(&self) -> (bool, bool) {
+        (self.local.is_some() || self.local_without_calls.is_some(), self.local.is_some())
+    }
+
+    fn value(&self, message: &Message) -> Value {
+        value::from_message(message, self.quirks.parts[message.role as usize])
+    }
+
+    pub fn render(&self, request: &Request) -> Result<String> {
+        self.render_values(request, request.messages.iter().map(|message| self.value(message)).collect())
+    }
+
+    fn render_values(&self, request: &Request, messages: Vec<Value>) -> Result<String> {
+        let root = Root { messages: messages.into(), tools: request.tools.clone(), clock: request.clock };
+        self.env.get_template(NAME).and_then(|template| template.render(Value::from_object(root))).map_err(failed)
+    }
+
+    /// A second opinion on the reading of the template: plays a conversation both ways and compares.
+    fn skeleton_agrees(&self, with_calls: bool) -> bool {
+        let tools = if with_calls { from_json(&quirks::sample_tools()) } else { ().into() };
+        let mut messages: Vec<_> = self.quirks.system.then(|| Message::plain(Role::System, "rules")).into_iter().collect();
+        let (mut skeleton, mut text) = (Skeleton::default(), String::new());
+        for turn in 0..16 {
+            if with_calls && turn % 5 > 1 {
+                let id = format!("id{turn:07}");
+                let mut call = quirks::sample_calls(&[(&id, r#"{"key": "value"}"#)]);
+                call.rest_mut().insert("reasoning_content".into(), format!("thought {turn}").into());
+                messages.extend([call, Message::result(&id, &format!("result {turn}"))]);
+            } else {
+                messages.extend((turn > 0).then(|| Message::plain(Role::Assistant, &format!("answer {turn}"))));
+                messages.push(Message::plain(Role::User, &format!("question {turn}")));
+            }
+            let request = Request { messages: &messages, tools: &tools, clock: 0 };
+            let Ok(whole) = self.render(&request) else { return true };
+            match skeleton.extend(self, &request, text.as_bytes()) {
+                Ok((next, edit)) if [&text.as_bytes()[..edit.start], edit.tail()].concat() == whole.as_bytes() => {
+                    (skeleton, text) = (next, whole);
+                }
+                _ => return false,
+            }
+        }
+        true
+    }
+}

@@ -1,0 +1,88 @@
+//! The 1.0 generation of `tokenizers`, used only for files and text on which it equals the reference.
+//!
+//! A file must be byte-level BPE with a known splitting pattern, and the two backends must agree on a probe.
+
+use tk_encode::pipeline::{EncodeOptions, Override, PipelineToken, PipelineTokenizer};
+use tk_encode::utils::unrolled_regex::{Grammar, recognize};
+
+use super::{Added, steps};
+use crate::message::Json;
+
+const PROBE: &str = "It's 12345.678, isn't IT'LL  do?\r\n\n\t x  \n 我要退订单 A123，不是４２码！e\u{301} ǅ 👩‍👩‍👧 \u{a0}\u{3000}\
+                     {\"a_b\": [1, 22]}/\n camelCaseHTTP Привет مرحبا हिन्दी ２ ½   7 ";
+
+pub struct Fast {
+    pipeline: PipelineTokenizer,
+    options: EncodeOptions,
+}
+
+/// Whether the file splits text by one of the GPT patterns and then maps its bytes, adding nothing.
+pub fn splits_like_gpt(file: &Json) -> bool {
+    let bytes = |step: &Json, regex: bool| {
+        step["type"] == "ByteLevel" && step["add_prefix_space"] == false && step["use_regex"] == regex
+    };
+    let known = |step: &Json| {
+        let isolates = (step["behavior"] == "Isolated" && step["invert"] == false)
+            || (step["behavior"] == "Removed" && step["invert"] == true);
+        match step["pattern"]["Regex"].as_str().and_then(recognize) {
+            // The backend accepts other limits on a run of digits, but splits them all as three.
+            Some(Grammar::Cl100k { digit_cap }) => isolates && matches!(digit_cap, 1 | 3),
+            grammar => isolates && grammar.is_some(),
+        }
+    };
+    let splits = match steps(&file["pre_tokenizer"], "pretokenizers") {
+        [only] => bytes(only, true),
+        [digits, last] if digits["type"] == "Digits" => bytes(last, true),
+        [split, last] => known(split) && bytes(last, false),
+        _ => false,
+    };
+    splits && steps(&file["normalizer"], "normalizers").iter().all(|step| step["type"] == "NFC")
+}
+
+/// Whether both backends know the character alike. They rest on different versions of Unicode, which matters for
+/// the scripts and combining marks that were added since version 9.
+fn is_settled(c: char) -> bool {
+    matches!(c, '\0'..='\u{7ef}' | '\u{1e00}'..='\u{d7ff}' | '\u{ff00}'..='\u{ffff}' | '\u{1f000}'..='\u{1faff}')
+}
+
+impl Fast {
+    pub fn new(mut file: Json, added: &[Added], reference: &tokenizers::Tokenizer) -> Option<Self> {
+        let model = &file["model"];
+        let blank = |key: &str| model[key].as_str().is_none_or(str::is_empty);
+        let plain = model["type"] == "BPE"
+            && model["dropout"].is_null()
+            && blank("continuing_subword_prefix")
+            && blank("end_of_word_suffix")
+            && added.iter().all(|token| !token.single_word);
+        if !plain {
+            return None;
+        }
+        file["post_processor"] = Json::Null;
+        tk_convert::canonicalize_value(&mut file).ok()?;
+        let pipeline = std::panic::catch_unwind(|| tk_serialize::from_json(&file.to_string()).ok()).ok()??;
+        let options = EncodeOptions { padding: Override::Off, truncation: Override::Off, ..EncodeOptions::no_specials() };
+        let fast = Self { pipeline, options };
+
+        let bytes = (0..=0x7ff).filter_map(char::from_u32).collect();
+        let tokens = added.iter().map(|token| format!("a {0} {0}\n{0}{0}b", token.content));
+        let agrees = |text: String| {
+            let mut ids = Vec::new();
+            fast.encode_any(&text, &mut ids) && reference.encode_fast(text, false).is_ok_and(|e| e.get_ids() == ids)
+        };
+        [PROBE.to_owned(), bytes].into_iter().chain(tokens).all(agrees).then_some(fast)
+    }
+
+    /// Appends the ids of `text`, or returns false if the reference must encode it.
+    pub fn encode(&self, text: &str, ids: &mut Vec<u32>) -> bool {
+        (text.is_ascii() || text.chars().all(is_settled)) && self.encode_any(text, ids)
+    }
+
+    fn encode_any(&self, text: &str, ids: &mut Vec<u32>) -> bool {
+        let mut tokens = Vec::with_capacity(text.len() / 2);
+        let done = self.pipeline.encode_into(text, &self.options, &mut tokens).is_ok();
+        if done {
+            ids.extend_from_slice(PipelineToken::cast_slice(&tokens));
+        }
+        done
+    }
+}

@@ -1,0 +1,99 @@
+//! A model's `tokenizer.json`. Its ids always equal those of the reference, `tokenizers` 0.23.
+
+mod cuts;
+mod encoded;
+mod fast;
+
+use serde::Deserialize;
+
+use crate::error::{Error, Result};
+use crate::message::Json;
+use cuts::Cuts;
+pub use encoded::Encoded;
+use fast::Fast;
+
+/// A token that is matched in the text before the model's own splitting.
+#[derive(Debug, Clone, Default, Deserialize)]
+#[serde(default)]
+pub struct Added {
+    pub content: String,
+    pub special: bool,
+    single_word: bool,
+    lstrip: bool,
+    rstrip: bool,
+    normalized: bool,
+}
+
+pub struct Tokenizer {
+    reference: tokenizers::Tokenizer,
+    fast: Option<Fast>,
+    cuts: Cuts,
+    added: Vec<Added>,
+    fingerprint: u64,
+}
+
+fn unreadable(cause: impl std::fmt::Display) -> Error {
+    Error::Model(format!("tokenizer.json cannot be used: {cause}"))
+}
+
+impl Tokenizer {
+    /// Loads the text of a `tokenizer.json`. `declared` are the added tokens of the model's other files, by id.
+    pub fn new(source: &str, declared: &[Added]) -> Result<Self> {
+        // The reference panics on some malformed files.
+        let load = std::panic::catch_unwind(|| source.parse::<tokenizers::Tokenizer>());
+        let mut reference = load.map_err(|_| unreadable("it is malformed"))?.map_err(unreadable)?;
+        reference.with_padding(None).with_truncation(None).map_err(unreadable)?;
+        for token in declared {
+            let known = reference.get_added_vocabulary().get_vocab().contains_key(&token.content);
+            if !known {
+                let Added { content, special, single_word, lstrip, rstrip, normalized } = token.clone();
+                let token = tokenizers::AddedToken { content, special, single_word, lstrip, rstrip, normalized };
+                reference.add_tokens([token]).map_err(unreadable)?;
+            }
+        }
+        // Written out again, the file has its declared tokens and every default spelled out.
+        let file = serde_json::to_value(&reference).map_err(unreadable)?;
+        let added = Vec::<Added>::deserialize(&file["added_tokens"]).map_err(unreadable)?;
+        let fingerprint = xxhash_rust::xxh3::xxh3_64(file.to_string().as_bytes());
+        let by_words = fast::splits_like_gpt(&file);
+        let cuts = Cuts::new(&added, by_words)?;
+        let fast = by_words.then(|| Fast::new(file, &added, &reference)).flatten();
+        Ok(Self { reference, fast, cuts, added, fingerprint })
+    }
+
+    pub fn added(&self) -> &[Added] {
+        &self.added
+    }
+
+    pub fn fingerprint(&self) -> u64 {
+        self.fingerprint
+    }
+
+    /// Whether the 1.0 generation of `tokenizers` does the work for this file.
+    pub fn is_fast(&self) -> bool {
+        self.fast.is_some()
+    }
+
+    /// Appends the ids of `text`.
+    pub fn encode(&self, text: &str, ids: &mut Vec<u32>) -> Result<()> {
+        if !self.fast.as_ref().is_some_and(|fast| fast.encode(text, ids)) {
+            let encoding = self.reference.encode_fast(text, false);
+            ids.extend(encoding.map_err(|error| Error::Model(format!("the tokenizer failed: {error}")))?.get_ids());
+        }
+        Ok(())
+    }
+
+    /// The tokens in `text`. Where it cannot be encoded its bytes stand in, and the prompt then reports the error.
+    pub fn count(&self, text: &str) -> usize {
+        let mut ids = Vec::new();
+        self.encode(text, &mut ids).map_or(text.len(), |()| ids.len())
+    }
+}
+
+/// The steps of a normalizer or pre-tokenizer, whether or not it is a sequence.
+fn steps<'a>(stage: &'a Json, list: &str) -> &'a [Json] {
+    match stage {
+        Json::Null => &[],
+        _ => stage[list].as_array().map_or(std::slice::from_ref(stage), Vec::as_slice),
+    }
+}
