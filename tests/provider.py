@@ -1,0 +1,194 @@
+"""A loopback stand-in for OpenAI's and Anthropic's APIs, and their rules for a valid request.
+
+Its model calls `lookup` until a conversation has had its rounds, with reasoning where the API has it. A conversation is
+known by the last `topic-...` word in the request. Nothing here uses ctxmode.
+"""
+
+import json
+import re
+import threading
+from collections import defaultdict
+from http.server import BaseHTTPRequestHandler, HTTPServer
+from itertools import pairwise
+
+TOPIC = re.compile(r"topic-[a-z]+")
+
+
+class Provider(HTTPServer):
+    request_queue_size = 64
+
+    def __init__(self, rounds):
+        super().__init__(("127.0.0.1", 0), Handler)
+        self.rounds = rounds
+        self.requests = defaultdict(list)
+        self.url = f"http://127.0.0.1:{self.server_port}"
+
+    def __enter__(self):
+        threading.Thread(target=self.serve_forever, args=(0.01,), daemon=True).start()
+        return self
+
+    def __exit__(self, *error):
+        self.shutdown()
+        self.server_close()
+
+
+class Handler(BaseHTTPRequestHandler):
+    def do_POST(self):
+        text = self.rfile.read(int(self.headers["Content-Length"])).decode()
+        body, topic = json.loads(text), ["", *TOPIC.findall(text)][-1]
+        requests = self.server.requests[topic]
+        requests.append(body)
+        step = len(requests)
+        width = 0 if step > self.server.rounds or not body.get("tools") else 2 if step % 5 == 0 else 1
+        calls = {f"call_{step}_{n}": {"query": f"{topic} page {step}"} for n in range(width)}
+        reply = REPLIES[self.path.split("?")[0].rsplit("/", 1)[1]](step, calls)
+        data = json.dumps(reply | {"id": f"reply_{step}", "model": body["model"]}).encode()
+        self.send_response(200)
+        self.send_header("Content-Type", "application/json")
+        self.send_header("Content-Length", str(len(data)))
+        self.end_headers()
+        self.wfile.write(data)
+
+    def log_message(self, *arguments):
+        pass
+
+
+def chat_reply(step, calls):
+    message = {"role": "assistant", "content": None if calls else "All done."}
+    if calls:
+        message["tool_calls"] = [
+            {"id": id, "type": "function", "function": {"name": "lookup", "arguments": json.dumps(arguments)}}
+            for id, arguments in calls.items()
+        ]
+    choice = {"index": 0, "message": message, "finish_reason": "tool_calls" if calls else "stop"}
+    usage = {"prompt_tokens": 0, "completion_tokens": 0, "total_tokens": 0}
+    return {"object": "chat.completion", "created": 1, "choices": [choice], "usage": usage}
+
+
+def responses_reply(step, calls):
+    summary = [{"type": "summary_text", "text": f"Step {step} is next."}]
+    output = [{"type": "reasoning", "id": f"rs_{step}", "summary": summary, "encrypted_content": f"sealed{step}" * 200}]
+    for id, arguments in calls.items():
+        call = {"type": "function_call", "id": f"fc_{id}", "call_id": id, "name": "lookup", "status": "completed"}
+        output.append(call | {"arguments": json.dumps(arguments)})
+    if not calls:
+        content = [{"type": "output_text", "text": "All done.", "annotations": []}]
+        message = {"type": "message", "id": f"msg_{step}", "role": "assistant", "status": "completed"}
+        output.append(message | {"content": content, "phase": "final_answer"})
+    settings = {"parallel_tool_calls": True, "tool_choice": "auto", "tools": []}
+    return {"object": "response", "created_at": 1, "status": "completed", "output": output, **settings}
+
+
+def thinking(step):
+    return {"type": "thinking", "thinking": f"Step {step} is next.", "signature": f"signed{step}" * 200}
+
+
+def messages_reply(step, calls):
+    uses = [{"type": "tool_use", "id": id, "name": "lookup", "input": arguments} for id, arguments in calls.items()]
+    return {
+        "type": "message",
+        "role": "assistant",
+        "content": [thinking(step), *(uses or [{"type": "text", "text": "All done."}])],
+        "stop_reason": "tool_use" if calls else "end_turn",
+        "usage": {"input_tokens": 0, "output_tokens": 0},
+    }
+
+
+REPLIES = {"completions": chat_reply, "responses": responses_reply, "messages": messages_reply}
+
+
+def blocks(message):
+    content = message.get("content") or []
+    return [{"type": "text", "text": content}] if isinstance(content, str) else content
+
+
+def check_chat(body):
+    waiting = set()
+    for message in body["messages"]:
+        if message["role"] == "tool":
+            waiting.remove(message["tool_call_id"])
+        else:
+            assert not waiting
+            waiting = {call["id"] for call in message.get("tool_calls") or ()}
+    assert not waiting
+
+
+def check_responses(body):
+    waiting, reasoning = set(), None
+    for item, following in pairwise([*body["input"], {}]):
+        if item.get("type") == "reasoning":
+            reasoning = item["id"].removeprefix("rs_")
+            assert item["encrypted_content"] == f"sealed{reasoning}" * 200
+            assert following.get("type") == "function_call" or following.get("role") == "assistant"
+        elif item.get("type") == "function_call":
+            assert "id" not in item or item["call_id"].split("_")[1] == reasoning
+            waiting.add(item["call_id"])
+        elif item.get("type") == "function_call_output":
+            waiting.remove(item["call_id"])
+        else:
+            assert not waiting
+    assert not waiting
+
+
+def check_messages(body):
+    waiting, used = [], set()
+    for message in body["messages"]:
+        content = blocks(message)
+        assert content
+        assert sorted(block.get("tool_use_id", "") for block in content[: len(waiting)]) == sorted(waiting)
+        assert all(block["type"] != "tool_result" for block in content[len(waiting) :])
+        assert all(block["text"].strip() for block in content if block["type"] == "text")
+        waiting = [block["id"] for block in content if block["type"] == "tool_use"]
+        for id in waiting:
+            assert re.fullmatch(r"[A-Za-z0-9_-]+", id)
+            assert id not in used
+            used.add(id)
+    assert not waiting
+    assert json.dumps(body).count('"cache_control"') <= 4
+
+
+def check_thinking(bodies):
+    """A thinking block is unchanged, and so is everything before it since the request that it answered."""
+    for body in bodies:
+        messages = sequence(body)
+        for index, message in enumerate(messages):
+            for block in blocks(message):
+                if block["type"] == "thinking":
+                    step = int(block["thinking"].split()[1])
+                    assert block == thinking(step)
+                    assert messages[:index] == sequence(bodies[step - 1])
+
+
+CHECKS = {"chat": check_chat, "responses": check_responses, "messages": check_messages}
+
+
+def sequence(body):
+    """The request's messages or items, without the cache marks, which move."""
+    text = json.dumps(body.get("input") or body["messages"])
+    return json.loads(text, object_hook=lambda fields: {k: v for k, v in fields.items() if k != "cache_control"})
+
+
+def words(value):
+    """A lower bound on the tokens that a model reads, and a close one for text of common words."""
+    if isinstance(value, dict):
+        read = ("messages", "input", "system", "instructions", "tools", "function", "description", "tool_calls")
+        return sum(words(value.get(key)) for key in (*read, "content", "text", "output", "arguments", "thinking"))
+    if isinstance(value, list):
+        return sum(map(words, value))
+    return len(re.findall(r"[A-Za-z]+", value)) if isinstance(value, str) else 0
+
+
+def check_loop(api, bodies, prompts, budget):
+    """Every request is valid and in budget, and extends the one before unless a compaction came between."""
+    assert len(bodies) == len(prompts)
+    for body, prompt in zip(bodies, prompts, strict=True):
+        CHECKS[api](body)
+        assert words(body) <= prompt.tokens <= budget
+        assert '"ctxmode"' not in json.dumps(body)
+    for (before, earlier), (after, later) in pairwise(zip(map(sequence, bodies), prompts, strict=True)):
+        if later.epoch == earlier.epoch:
+            assert after[: len(before)] == before
+            assert len(after) > len(before)
+    assert 2 <= prompts[-1].epoch - prompts[0].epoch <= len(prompts) // 4
+    if api == "messages":
+        check_thinking(bodies)
