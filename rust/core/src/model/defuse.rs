@@ -1,0 +1,87 @@
+//! Breaks control strings in untrusted text with a zero-width space, so that they stay text.
+
+use std::borrow::Cow;
+use std::collections::BTreeSet;
+
+use aho_corasick::AhoCorasick;
+use regex::Regex;
+
+use crate::error::{Error, Result};
+use crate::message::{Json, Message};
+use crate::tokenizer::Added;
+
+const OWN_MARKERS: [&str; 2] = ["<ctx_", "</ctx_"];
+/// A tag in a template's source. The model obeys it whether or not the tokenizer has a token for it.
+const TAG: &str = r#"<</?SYS>>|<[|｜/]?[\p{L}_][^<>\s'"{}~+\\]{0,40}>|\[/?[A-Z_]{3,}\]"#;
+
+pub struct Defuser {
+    controls: AhoCorasick,
+}
+
+impl Defuser {
+    pub fn new(added: &[Added], template: &str) -> Result<Self> {
+        let failed = |error: &dyn std::fmt::Display| Error::Model(format!("its control strings cannot be listed: {error}"));
+        let tag = Regex::new(TAG).map_err(|error| failed(&error))?;
+        // Some vocabularies add plain HTML tags, which control nothing.
+        let is_control = |token: &&Added| {
+            let text = &token.content;
+            token.special || tag.is_match(text) && (text.contains(['|', '｜', '_']) || text.contains("think"))
+        };
+        let tokens = added.iter().filter(is_control).map(|token| token.content.trim());
+        let tags = tag.find_iter(template).map(|found| found.as_str());
+        let controls: BTreeSet<_> = tokens.chain(tags).chain(OWN_MARKERS).filter(|text| !text.is_empty()).collect();
+        Ok(Self { controls: AhoCorasick::new(controls).map_err(|error| failed(&error))? })
+    }
+
+    pub fn text<'a>(&self, text: &'a str) -> Cow<'a, str> {
+        broken(text, self.spans(text))
+    }
+
+    /// Defuses the content, and the name and call id, which templates print too.
+    pub fn message(&self, message: &mut Message) {
+        if message.parts().len() < 2 {
+            message.edit_text(|text| self.text(text));
+        } else {
+            // A template may trim the parts and join them, and so join the halves of a control string.
+            let joined: String = message.parts().iter().filter_map(|part| part["text"].as_str()).map(str::trim).collect();
+            let mut spans = self.spans(&joined).into_iter().peekable();
+            let mut offset = 0;
+            message.edit_text(|text| {
+                let (indent, from) = (text.len() - text.trim_start().len(), offset);
+                offset += text.trim().len();
+                let own = std::iter::from_fn(|| spans.next_if(|&(start, _)| start < offset));
+                broken(text, own.map(|(start, len)| (start - from + indent, len)).collect())
+            });
+        }
+        if let Some(Cow::Owned(name)) = message.field("name").and_then(Json::as_str).map(|name| self.text(name)) {
+            message.rest_mut().insert("name".into(), name.into());
+        }
+    }
+
+    /// The start and length of each control string, in order.
+    fn spans(&self, text: &str) -> Vec<(usize, usize)> {
+        if !self.controls.is_match(text) {
+            return Vec::new();
+        }
+        let mut spans: Vec<_> = self.controls.find_overlapping_iter(text).map(|found| (found.start(), found.len())).collect();
+        spans.sort_unstable();
+        spans.dedup_by_key(|span| span.0);
+        spans
+    }
+}
+
+fn broken(text: &str, spans: Vec<(usize, usize)>) -> Cow<'_, str> {
+    if spans.is_empty() {
+        return text.into();
+    }
+    let (mut out, mut done) = (String::with_capacity(text.len() + 3 * spans.len()), 0);
+    for (start, len) in spans {
+        let end = text.ceil_char_boundary(start + 1);
+        // A control string of one character has no inside to break.
+        let (kept, mark) = if end - start == len { (start, char::REPLACEMENT_CHARACTER) } else { (end, '\u{200b}') };
+        out.push_str(&text[done..kept]);
+        out.push(mark);
+        done = end;
+    }
+    (out + &text[done..]).into()
+}

@@ -1,0 +1,133 @@
+//! Estimates for models whose prompt format is the provider's own.
+//!
+//! Plain chat follows OpenAI's published rule to the token. Whatever that rule does not cover gets a margin.
+
+use bpe_openai::Tokenizer;
+
+use super::media::is_media;
+use crate::message::{Content, Json, Message};
+use crate::template::Quirks;
+
+/// The control strings of the formats that hosted models are known to use.
+pub const MARKUP: &str = "<|im_start|> <|im_end|> <|im_sep|> <|endoftext|> <|endofprompt|> <|start|> <|end|> \
+                          <|message|> <|channel|> <|constrain|> <|call|> <|return|>";
+
+const PER_MESSAGE: usize = 3;
+const PER_REPLY: usize = 3;
+const PER_CALL: usize = 12;
+const TOOL_PREAMBLE: usize = 16;
+/// The largest of the system prompts that Anthropic adds to a request with tools.
+const CLAUDE_TOOL_PREAMBLE: usize = 804;
+/// Fields that hold signatures, encoded bytes or the format converters' own notes, which the model reads no text from.
+const OPAQUE: [&str; 9] = [
+    "signature",
+    "thought_signature",
+    "encrypted_content",
+    "data",
+    "base64",
+    "file_data",
+    "cache_control",
+    "type",
+    "ctxmode",
+];
+
+const O200K: [&str; 10] =
+    ["gpt-4o", "chatgpt-", "gpt-4.1", "gpt-4.5", "gpt-5", "gpt-6", "o1", "o3", "o4", "codex-"];
+const CL100K: [&str; 3] = ["gpt-4", "gpt-3.5", "gpt-35"];
+const PRIVATE: [&str; 12] = [
+    "gemini-",
+    "grok-",
+    "deepseek-chat",
+    "deepseek-reasoner",
+    "qwen-max",
+    "qwen-plus",
+    "qwen-turbo",
+    "glm-",
+    "kimi-",
+    "moonshot-",
+    "doubao-",
+    "ernie-",
+];
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Family {
+    OpenAi,
+    Claude,
+    Other,
+}
+
+pub struct Hosted {
+    tokenizer: &'static Tokenizer,
+    pub(super) family: Family,
+    pub(super) quirks: Quirks,
+}
+
+fn with_margin(tokens: usize) -> usize {
+    tokens + tokens.div_ceil(5)
+}
+
+impl Hosted {
+    pub fn named(name: &str) -> Option<Self> {
+        let name = name.strip_prefix("ft:").unwrap_or(name);
+        let among = |prefixes: &[&str]| !name.contains('/') && prefixes.iter().any(|prefix| name.starts_with(prefix));
+        let (family, tokenizer) = match () {
+            () if among(&O200K) => (Family::OpenAi, bpe_openai::o200k_base()),
+            () if among(&CL100K) => (Family::OpenAi, bpe_openai::cl100k_base()),
+            () if among(&["claude-"]) => (Family::Claude, bpe_openai::o200k_base()),
+            () if among(&PRIVATE) => (Family::Other, bpe_openai::o200k_base()),
+            () => return None,
+        };
+        let free = family == Family::OpenAi;
+        let quirks = Quirks { later_system: free, assistant_first: free, ..Quirks::default() };
+        Some(Self { tokenizer, family, quirks })
+    }
+
+    pub fn text(&self, text: &str) -> usize {
+        self.scaled(self.tokenizer.count(text))
+    }
+
+    /// What a request costs before its first message.
+    pub fn opening(&self, tools: &[Json]) -> usize {
+        let schemas: usize = tools.iter().map(|tool| self.tokenizer.count(&tool.to_string())).sum();
+        let preamble = if self.family == Family::Claude { CLAUDE_TOOL_PREAMBLE } else { TOOL_PREAMBLE };
+        self.scaled(PER_REPLY) + if tools.is_empty() { 0 } else { preamble + with_margin(schemas) }
+    }
+
+    /// What a message costs, apart from its media.
+    pub fn message(&self, message: &Message) -> usize {
+        // Every role's name is one token.
+        let mut tokens = PER_MESSAGE + 1;
+        if let Content::Text(text) = &message.content {
+            tokens += self.tokenizer.count(text);
+        }
+        tokens += message.parts().iter().filter(|part| !is_media(part)).map(|part| self.strings(part)).sum::<usize>();
+        for (name, value) in message.rest().filter(|(name, _)| !OPAQUE.contains(&name.as_str())) {
+            tokens += match name.as_str() {
+                "name" if value.is_string() => 1 + self.strings(value),
+                "tool_calls" => PER_CALL * message.calls().len() + with_margin(self.strings(value)),
+                _ => self.strings(value),
+            };
+        }
+        self.scaled(tokens)
+    }
+
+    fn strings(&self, value: &Json) -> usize {
+        match value {
+            Json::String(text) => self.tokenizer.count(text.as_str()),
+            Json::Array(items) => items.iter().map(|item| self.strings(item)).sum(),
+            Json::Object(fields) => fields
+                .iter()
+                .map(|(name, item)| match name.as_str() {
+                    "arguments" | "input" if item.is_object() => self.tokenizer.count(&item.to_string()),
+                    name if OPAQUE.contains(&name) => 0,
+                    _ => self.strings(item),
+                })
+                .sum(),
+            Json::Null | Json::Bool(_) | Json::Number(_) => 0,
+        }
+    }
+
+    fn scaled(&self, tokens: usize) -> usize {
+        if self.family == Family::OpenAi { tokens } else { with_margin(tokens) }
+    }
+}

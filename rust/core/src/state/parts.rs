@@ -1,0 +1,167 @@
+//! The pieces of a session's state. All of them are stored, so their names are part of the log's format.
+
+use std::borrow::Cow;
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use crate::digest::Digest;
+use crate::message::{Json, Message, Role, call_arguments, call_name};
+use crate::slots::Change;
+use crate::text::{Passage, Speaker};
+
+/// A session's own system prompt and tools, in place of those in the settings.
+#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct Layer {
+    pub system: Option<String>,
+    pub tools: Option<Vec<Json>>,
+}
+
+/// A message of the history.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Entry {
+    pub message: Message,
+    /// How many user messages there are up to and including this one.
+    pub turn: u32,
+    /// The call that a tool result answers.
+    pub call: Option<Call>,
+    pub short: Option<Arc<str>>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Call {
+    pub message: u32,
+    /// Its position among that message's calls.
+    pub place: u16,
+}
+
+impl Entry {
+    /// What a summary and recall read of this message.
+    pub fn passage(&self, index: usize) -> Passage<'_> {
+        let mut text = self.short.as_deref().map_or_else(|| self.message.text(), Cow::Borrowed);
+        for call in self.message.calls() {
+            let gap = if text.is_empty() { "" } else { "\n" };
+            *text.to_mut() += &format!("{gap}{}({})", call_name(call).unwrap_or_default(), call_arguments(call));
+        }
+        let speaker = match self.message.role {
+            Role::User => Speaker::User,
+            Role::Assistant => Speaker::Assistant,
+            Role::Tool => Speaker::Tool,
+            Role::System | Role::Developer => Speaker::System,
+        };
+        Passage { index, turn: self.turn, speaker, text }
+    }
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Logged {
+    pub change: Change,
+    pub millis: i64,
+}
+
+/// What a compaction froze for its epoch.
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct Window {
+    /// Messages before this one are evicted.
+    pub start: usize,
+    /// The user's request that stays although it is before `start`.
+    pub pinned: Option<usize>,
+    /// Tool results before this message are masked.
+    pub masked: usize,
+    /// How many messages there were. Only these are cut or lose their reasoning.
+    pub kept: usize,
+    /// The most bytes that a text may have before its middle is cut.
+    pub cap: Option<usize>,
+    pub slots: String,
+    pub summary: String,
+    /// The built-in summary of every evicted turn, whether or not `summary` shows it all.
+    pub digest: Digest,
+}
+
+/// Text that follows one message for the rest of its epoch.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Note {
+    pub index: usize,
+    /// The first slot change that it tells of.
+    pub from: usize,
+    pub text: Arc<str>,
+    pub recalled: Vec<usize>,
+}
+
+/// The messages that a summarizer is asked about.
+#[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Plan {
+    /// Tells this plan from one for the same range of a history that was since rewritten.
+    pub id: u64,
+    pub start: usize,
+    pub end: usize,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Written {
+    pub plan: Plan,
+    pub text: Arc<str>,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Request {
+    pub tokens: usize,
+    pub reused: usize,
+    /// The caller's own id for it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub id: Option<Arc<str>>,
+}
+
+/// What the provider reported for a prompt that was estimated.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub struct Usage {
+    pub estimate: usize,
+    pub reported: usize,
+    pub epoch: u32,
+}
+
+impl Usage {
+    /// Corrects an estimate. A prompt that extends the measured one is uncertain only in what it adds.
+    pub fn correct(self, estimate: usize, epoch: u32) -> usize {
+        let ratio = (self.reported as f64 / self.estimate.max(1) as f64).clamp(0.5, 4.0);
+        match estimate.checked_sub(self.estimate) {
+            _ if self.reported == self.estimate => estimate,
+            Some(added) if epoch == self.epoch => self.reported.saturating_add((added as f64 * ratio.max(1.0)).ceil() as usize),
+            _ => (estimate as f64 * ratio * 1.05).ceil() as usize,
+        }
+    }
+}
+
+/// Why an epoch began.
+#[derive(Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Cause {
+    #[default]
+    Start,
+    Watermark,
+    Budget,
+    Rounds,
+    Slots,
+    Settings,
+    Layer,
+    LateResult,
+    Rewind,
+    Reset,
+}
+
+impl Cause {
+    pub fn describe(self) -> &'static str {
+        match self {
+            Self::Start => "the session began",
+            Self::Watermark => "the prompt passed the high watermark",
+            Self::Budget => "the prompt passed the budget",
+            Self::Rounds => "the prompt passed max_rounds",
+            Self::Slots => "more slots changed than a note can hold",
+            Self::Settings => "the settings changed",
+            Self::Layer => "the system prompt or the tools changed",
+            Self::LateResult => "a tool result came after its call was shown as unanswered",
+            Self::Rewind => "an earlier message was edited or removed",
+            Self::Reset => "the session was reset",
+        }
+    }
+}

@@ -1,0 +1,66 @@
+//! Takes the newest messages back, and with them whatever was derived from them.
+
+use std::sync::Arc;
+
+use super::{Cause, Logged, State, Window};
+use crate::error::Result;
+use crate::slots::{End, Table};
+
+/// The writers of slot changes that were read from a message.
+pub const EXTRACTOR: &str = "extractor";
+pub const HOOK: &str = "hook";
+
+impl State {
+    pub(super) fn rewind(&mut self, to: usize) -> Result<()> {
+        let history = self.history.clone();
+        let kept = history.range(0..to)?;
+        history.since(0)?;
+        (self.turn, self.open_calls) = (0, Arc::default());
+        for (index, entry) in kept.iter().enumerate() {
+            self.link(index, &entry.message, None)?;
+        }
+        self.history.truncate(to);
+        self.lead.truncate(to);
+        if to < self.served {
+            self.served = to;
+            self.next_epoch(Cause::Rewind);
+        }
+
+        let notes = self.notes.partition_point(|note| note.index < to);
+        self.said = self.notes.get(notes).map_or(self.said, |note| note.from);
+        self.notes.truncate(notes);
+        self.rewind_slots()?;
+
+        Arc::make_mut(&mut self.plans).retain(|plan| plan.end <= to);
+        Arc::make_mut(&mut self.written).retain(|written| written.plan.end <= to);
+        if self.asked > to {
+            let ends = self.plans.iter().chain(self.written.iter().map(|written| &written.plan)).map(|plan| plan.end);
+            self.asked = ends.max().unwrap_or_default();
+        }
+        if to < self.window.kept {
+            self.stale = Some(Cause::Rewind);
+            if to <= self.window.start {
+                self.window = Arc::new(Window::default());
+            }
+        }
+        Ok(())
+    }
+
+    /// What the application wrote stays. What was read from the dropped turns, or lapsed in them, is undone.
+    fn rewind_slots(&mut self) -> Result<()> {
+        let stays = |logged: &&Logged| {
+            let change = &logged.change;
+            let derived = [EXTRACTOR, HOOK].contains(&change.writer.as_str()) || change.end == Some(End::Lifetime);
+            change.turn <= self.turn || !derived
+        };
+        let journal = self.journal.since(0)?;
+        if journal.iter().all(|logged| stays(&logged)) {
+            return Ok(());
+        }
+        self.said = journal.iter().take(self.said).filter(stays).count();
+        self.slots = Table::default();
+        journal.iter().filter(stays).for_each(|logged| self.slots.apply(&logged.change));
+        self.journal = journal.iter().filter(stays).cloned().collect();
+        Ok(())
+    }
+}
