@@ -5,6 +5,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
+use xxhash_rust::xxh3::xxh3_64;
 
 use crate::error::{Error, Result};
 use crate::extract::Extractor;
@@ -27,18 +28,21 @@ pub struct Engine {
     pub(crate) extractor: Extractor,
     pub(crate) redactor: Redactor,
     /// The settings as a log stores them.
-    pub(crate) record: Arc<[u8]>,
+    record: Vec<u8>,
+    pub(crate) record_hash: u64,
     usual: Arc<Fixed>,
     others: Mutex<HashMap<Vec<u8>, Arc<Fixed>>>,
 }
 
 impl Engine {
     pub fn new(model: Arc<Model>, settings: Settings) -> Result<Self> {
+        let record = log::settings_record(&settings, model.fingerprint)?;
         Ok(Self {
             rules: Rules::new(&settings.rules).map_err(Error::Settings)?,
             extractor: Extractor::new(&settings.slots).map_err(Error::Settings)?,
             redactor: Redactor::new(&settings.redact, &settings.redact_patterns).map_err(Error::Settings)?,
-            record: log::settings_record(&settings, model.fingerprint)?.into(),
+            record_hash: xxh3_64(&record),
+            record,
             usual: Fixed::new(&model, &settings, &Layer::default(), &[])?.into(),
             others: Mutex::default(),
             model,
@@ -78,6 +82,17 @@ impl Engine {
 
     pub(crate) fn count(&self, text: &str) -> usize {
         if text.is_empty() { 0 } else { self.model.count(text) }
+    }
+
+    /// The tokens in `text`, or just some number above `most` if there are far more.
+    pub(crate) fn count_up_to(&self, text: &str, most: usize) -> usize {
+        let head = &text[..text.floor_char_boundary(most.saturating_mul(8))];
+        let tokens = self.count(head);
+        if tokens > most || head.len() == text.len() { tokens } else { self.count(text) }
+    }
+
+    pub(crate) fn exceeds(&self, text: &str, limit: usize) -> bool {
+        text.len() > limit && self.count_up_to(text, limit) > limit
     }
 
     pub(crate) fn defused<'a>(&self, text: &'a str) -> Cow<'a, str> {

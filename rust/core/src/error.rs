@@ -23,3 +23,13 @@ pub enum Error {
 }
 
 pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+impl Error {
+    /// Names which of several messages was refused.
+    pub fn in_message(self, place: usize) -> Self {
+        match self {
+            Self::Message(cause) => Self::Message(format!("message {place}: {cause}")),
+            other => other,
+        }
+    }
+}

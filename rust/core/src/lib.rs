@@ -32,6 +32,6 @@ pub use log::{Stamp, stored_settings};
 pub use message::{Content, Fields, Json, MAX_DEPTH, MAX_MESSAGE_BYTES, MAX_MESSAGE_VALUES, Message, Role};
 pub use model::Model;
 pub use settings::Settings;
-pub use slots::{Status, full_key};
+pub use slots::{Change, Status, full_key};
 pub use state::{Layer, Plan};
 pub use tokenizer::{Added, Tokenizer};

@@ -9,7 +9,7 @@ use xxhash_rust::xxh3::xxh3_64;
 use crate::error::{Error, Result};
 use crate::message::MAX_DEPTH;
 use crate::settings::Settings;
-use crate::state::State;
+use crate::state::{Request, State};
 pub use event::Event;
 
 const FORMAT: u8 = 1;
@@ -97,10 +97,12 @@ pub fn stored_settings(records: &[&[u8]]) -> Result<(Settings, u64)> {
     Ok((header.settings, header.fingerprint))
 }
 
-/// A state that stands in for the first `position` records.
+/// A state that stands in for the first `position` records, the last of which served a request.
 #[derive(Serialize, Deserialize)]
 pub struct Checkpoint {
     pub position: usize,
+    pub millis: i64,
+    pub request: Request,
     /// A hash of the settings record in force.
     pub settings: u64,
     pub state: State,

@@ -36,10 +36,14 @@ pub fn masked(index: usize) -> String {
     format!("[{} is no longer shown]", handle(index))
 }
 
+/// Whether a text of `len` bytes would be shorter with the mark of a cut in it.
+pub fn is_cut(len: usize, cap: usize) -> bool {
+    len > cap.saturating_add(32)
+}
+
 /// `text` with about `cap` bytes left of its two ends, if that is shorter.
 pub fn cut(text: &str, cap: usize) -> Option<String> {
-    const MARK_BYTES: usize = 40;
-    if text.len() <= cap.saturating_add(MARK_BYTES) {
+    if !is_cut(text.len(), cap) {
         return None;
     }
     let (head, tail) = (text.floor_char_boundary(cap - cap / 2), text.ceil_char_boundary(text.len() - cap / 2));

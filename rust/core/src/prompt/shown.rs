@@ -22,10 +22,9 @@ pub fn is_masked(entry: &Entry) -> bool {
 /// The bytes of the longest text in a message that a cut could shorten.
 pub fn longest_text(entry: &Entry) -> usize {
     let message = &entry.message;
-    let content = entry.short.as_ref().map_or_else(|| message.text().len(), |short| short.len());
     let arguments = message.calls().iter().map(|call| call_arguments(call).len());
     let reasoning = REASONING_FIELDS.iter().filter_map(|name| message.field(name)?.as_str()).map(str::len);
-    arguments.chain(reasoning).fold(content, usize::max)
+    arguments.chain(reasoning).fold(entry.text().len(), usize::max)
 }
 
 pub fn shown(engine: &Engine, state: &State, index: usize, entry: &Entry) -> Message {

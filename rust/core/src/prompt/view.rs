@@ -24,7 +24,7 @@ pub struct View {
     ends: Tape<usize>,
     skeleton: Skeleton,
     media: Option<usize>,
-    epoch: u32,
+    pub epoch: u32,
     /// How many messages of the history it covers, or 0 if none of them is a turn.
     covers: usize,
     /// The count before calibration.

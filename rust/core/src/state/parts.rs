@@ -36,9 +36,14 @@ pub struct Call {
 }
 
 impl Entry {
+    /// The content's text as it entered the prompt.
+    pub fn text(&self) -> Cow<'_, str> {
+        self.short.as_deref().map_or_else(|| self.message.text(), Cow::Borrowed)
+    }
+
     /// What a summary and recall read of this message.
     pub fn passage(&self, index: usize) -> Passage<'_> {
-        let mut text = self.short.as_deref().map_or_else(|| self.message.text(), Cow::Borrowed);
+        let mut text = self.text();
         for call in self.message.calls() {
             let gap = if text.is_empty() { "" } else { "\n" };
             *text.to_mut() += &format!("{gap}{}({})", call_name(call).unwrap_or_default(), call_arguments(call));

@@ -1,0 +1,101 @@
+//! Chooses the next window. Estimates choose it, and the real prompt has the last word.
+//!
+//! Old tool results give way first, then old turns, the summary, and the slots. Cutting a message is the last resort.
+
+mod plan;
+mod squeeze;
+mod summary;
+
+use std::sync::Arc;
+
+use crate::engine::Engine;
+use crate::error::Result;
+use crate::log::Event;
+use crate::prompt::{Fixed, View};
+use crate::settings::{Limits, Strategy};
+use crate::state::{Cause, State, Window};
+use plan::{Ruler, Shape};
+
+pub struct Compactor<'a> {
+    engine: &'a Engine,
+    fixed: &'a Arc<Fixed>,
+    state: &'a State,
+    limits: Limits,
+    ruler: Ruler,
+}
+
+pub struct Outcome {
+    pub window: Arc<Window>,
+    pub view: View,
+}
+
+impl<'a> Compactor<'a> {
+    pub fn new(engine: &'a Engine, fixed: &'a Arc<Fixed>, state: &'a State) -> Self {
+        Self { engine, fixed, state, limits: fixed.limits, ruler: Ruler::default() }
+    }
+
+    /// Where the window would start, if compacting a prompt of `tokens` now would buy several turns.
+    pub fn worthwhile(&self, tokens: usize) -> Result<Option<usize>> {
+        let plan = self.plan(self.slots(self.limits.slots).as_str())?;
+        let shape = plan.within(self, self.limits.low, plan.floor)?;
+        let after = plan.estimate(self, shape)?;
+        Ok((after <= self.limits.high && after + self.limits.room / 20 <= tokens).then_some(shape.start))
+    }
+
+    pub fn compact(&self, cause: Cause) -> Result<Outcome> {
+        let (limits, slots) = (self.limits, self.slots(self.limits.slots));
+        if self.engine.settings.strategy == Strategy::Full {
+            let window = Window { kept: self.state.len(), slots: self.slots(limits.room), ..Window::default() };
+            return self.checked(self.outcome(window)?, "the messages of the full history");
+        }
+        let plan = self.plan(&slots)?;
+        // A window that is frozen anew for another reason than its size keeps what it can.
+        let target = if matches!(cause, Cause::Watermark | Cause::Budget | Cause::Rounds) { limits.low } else { limits.high };
+        let mut shape = plan.within(self, target, plan.floor)?;
+        let mut accepted = target;
+        if let Some(summarized) = plan.at_summary_end(self, shape)? {
+            (shape, accepted) = (summarized, target.max(self.middle()));
+        }
+        let mut excess = 0;
+        loop {
+            let outcome = self.outcome(self.window(shape, &slots)?)?;
+            let tokens = outcome.view.tokens;
+            if tokens <= accepted || shape.start >= plan.floor && tokens <= limits.budget {
+                return Ok(outcome);
+            }
+            if shape.start >= plan.floor {
+                return self.squeeze(&plan, shape, outcome);
+            }
+            excess = excess * 2 + tokens - accepted;
+            shape = plan.after(self, shape, excess, plan.floor)?;
+        }
+    }
+
+    fn middle(&self) -> usize {
+        self.limits.low.midpoint(self.limits.high)
+    }
+
+    fn slots(&self, limit: usize) -> String {
+        let engine = self.engine;
+        if limit == 0 {
+            return String::new();
+        }
+        let text = self.state.slots.render(&engine.rules, self.state.turn, limit, &|text| engine.count(&engine.defused(text)));
+        engine.defused(&text).into_owned()
+    }
+
+    fn window(&self, shape: Shape, slots: &str) -> Result<Window> {
+        let Shape { start, pinned, masked } = shape;
+        let (kept, digest) = (self.state.len(), self.digest(shape)?);
+        let summary = self.summary(&digest, start, self.limits.summary);
+        // Nothing evicted is stored as 0, so that it stays true if more system messages come.
+        let start = if start > self.state.lead.len() { start } else { 0 };
+        Ok(Window { start, pinned, masked, kept, cap: None, slots: slots.to_owned(), summary, digest })
+    }
+
+    fn outcome(&self, window: Window) -> Result<Outcome> {
+        let (window, mut state) = (Arc::new(window), self.state.clone());
+        state.apply(&Event::Compact(Cause::Budget, window.clone()), 0)?;
+        Ok(Outcome { view: View::anew(self.engine, &state, self.fixed, None)?, window })
+    }
+}

@@ -1,0 +1,49 @@
+//! The summary layer: a summarizer's newest parts, and the digest for whatever they do not cover.
+
+use super::Compactor;
+use super::plan::Shape;
+use crate::digest::Digest;
+use crate::error::Result;
+
+impl Compactor<'_> {
+    fn count(&self, text: &str) -> usize {
+        self.engine.count(&self.engine.defused(text))
+    }
+
+    /// The digest with the messages that `shape` evicts.
+    pub(super) fn digest(&self, shape: Shape) -> Result<Digest> {
+        let (state, limit) = (self.state, self.limits.summary);
+        if limit == 0 {
+            return Ok(Digest::default());
+        }
+        let leaving = state.window.pinned.into_iter().chain(state.start()..shape.start);
+        let passages = leaving.filter(|&index| Some(index) != shape.pinned).map(|i| Ok(state.entry(i)?.passage(i)));
+        Ok(state.window.digest.merged(&passages.collect::<Result<Vec<_>>>()?, limit, &|text| self.count(text)))
+    }
+
+    /// The layer's text for a window from `start`. `digest` is within the layer's own limit, which `limit` may be below.
+    pub(super) fn summary(&self, digest: &Digest, start: usize, limit: usize) -> String {
+        let mut left = limit;
+        let written = self.state.written.iter().rev().filter(|written| written.plan.end <= start);
+        let parts: Vec<_> = written
+            .map_while(|written| {
+                // A quarter stays for the digest, which alone remembers the oldest turns.
+                left = left.checked_sub(self.count(&written.text) + 1).filter(|&left| left + 1 >= limit / 4)?;
+                Some(written)
+            })
+            .collect();
+        if parts.is_empty() && limit == self.limits.summary {
+            return self.engine.defused(&digest.render()).into_owned();
+        }
+        let uncovered = parts.iter().fold(digest.clone(), |rest, part| rest.without(part.plan.start..part.plan.end));
+        let mut rest = uncovered.merged(&[], left.saturating_sub(parts.len()), &|text| self.count(text));
+        let mut pieces = Vec::new();
+        for part in parts.iter().rev() {
+            pieces.extend([rest.without(part.plan.start..usize::MAX).render(), part.text.to_string()]);
+            rest = rest.without(0..part.plan.start);
+        }
+        pieces.push(rest.render());
+        pieces.retain(|piece| !piece.is_empty());
+        self.engine.defused(&pieces.join("\n")).into_owned()
+    }
+}

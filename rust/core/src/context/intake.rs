@@ -1,0 +1,138 @@
+//! How messages enter: filtered, paired with their calls, shortened if bulky, and read for slots.
+
+use std::borrow::Cow;
+use std::sync::Arc;
+
+use super::Draft;
+use crate::engine::Engine;
+use crate::error::Result;
+use crate::filters::{Redactor, clean, keep_fields, shorten};
+use crate::log::Event;
+use crate::message::{Content, Json, Message, REASONING_FIELDS, Role, call_name};
+use crate::prompt::blocks;
+use crate::state::Layer;
+
+impl Draft {
+    pub fn add(&mut self, messages: Vec<Message>) -> Result<()> {
+        self.add_from(0, messages)
+    }
+
+    /// Makes the history equal `messages`: rewinds to where they differ, and adds the rest.
+    pub fn sync(&mut self, messages: Vec<Message>) -> Result<()> {
+        let (engine, state) = (&self.context.engine, &self.context.state);
+        let agrees = |own: &Message, given: &Message| same(own, given) || same(own, &filtered(engine, given.clone()));
+        let pairs = state.history.since(0)?.iter().zip(&messages);
+        let shared = pairs.take_while(|(entry, given)| agrees(&entry.message, given)).count();
+        if shared < state.len() {
+            self.emit(Event::Rewind(shared))?;
+        }
+        self.add_from(shared, messages)
+    }
+
+    /// Gives the session its own system prompt or tools. What `layer` leaves out stays as it is.
+    pub fn set_layer(&mut self, layer: &Layer) -> Result<()> {
+        let own = &self.context.state.layer;
+        let system = layer.system.as_ref().or(own.system.as_ref());
+        let tools = layer.tools.as_ref().or(own.tools.as_ref());
+        let settings = &self.context.engine.settings;
+        let system = system.filter(|&system| Some(system) != settings.system.as_ref());
+        let tools = tools.filter(|&tools| *tools != settings.tools);
+        if system != own.system.as_ref() || tools != own.tools.as_ref() {
+            self.emit(Event::Layer(Layer { system: system.cloned(), tools: tools.cloned() }.into()))?;
+            self.context.engine.fixed(&self.context.state)?;
+        }
+        Ok(())
+    }
+
+    fn add_from(&mut self, first: usize, messages: Vec<Message>) -> Result<()> {
+        let (lead, is_many) = (self.context.state.lead.len(), messages.len() > 1);
+        for (place, message) in messages.into_iter().enumerate().skip(first) {
+            self.add_one(message).map_err(|error| if is_many { error.in_message(place) } else { error })?;
+        }
+        // A system prompt that can never fit is refused now, while the session can still do without it.
+        if self.context.state.lead.len() > lead {
+            self.context.engine.fixed(&self.context.state)?;
+        }
+        Ok(())
+    }
+
+    fn add_one(&mut self, message: Message) -> Result<()> {
+        let message = filtered(&self.context.engine, message);
+        let role = message.role;
+        match self.shortened(&message)? {
+            Some(short) => self.emit(Event::AddShortened(message, short))?,
+            None => self.emit(Event::Add(message))?,
+        }
+        if role == Role::User { self.read_turn() } else { Ok(()) }
+    }
+
+    fn shortened(&self, message: &Message) -> Result<Option<Arc<str>>> {
+        let Some(id) = message.answers().filter(|_| message.role == Role::Tool) else { return Ok(None) };
+        let (engine, state) = (&self.context.engine, &self.context.state);
+        let (call, whole) = (state.open_call(id)?, message.text());
+        let mut text = Cow::Borrowed(&*whole);
+        if !engine.settings.tool_fields.is_empty() {
+            let name = state.entry(call.message as usize)?.message.calls().get(usize::from(call.place)).and_then(call_name);
+            let fields = name.and_then(|name| engine.settings.tool_fields.get(name));
+            text = fields.and_then(|fields| keep_fields(&whole, fields)).map_or(text, Cow::Owned);
+        }
+        let limit = self.fixed()?.limits.result;
+        if limit > 0 && engine.exceeds(&text, limit) {
+            text = shorten(&text, limit, &|text| engine.count(text)).into();
+        }
+        Ok((text.len() < whole.len()).then(|| blocks::shortened(&text, state.len()).into()))
+    }
+}
+
+/// Whether two messages say the same. SDKs differ in which empty fields they spell out.
+fn same(a: &Message, b: &Message) -> bool {
+    let is_empty = |message: &Message| matches!(message.content, Content::Absent | Content::Null);
+    let within = |a: &Message, b: &Message| a.rest().all(|(name, value)| value.is_null() || b.field(name) == Some(value));
+    a.role == b.role && (a.content == b.content || is_empty(a) && is_empty(b)) && within(a, b) && within(b, a)
+}
+
+fn filtered(engine: &Engine, mut message: Message) -> Message {
+    let settings = &engine.settings;
+    if settings.clean && message.role == Role::User {
+        message.edit_text(clean);
+    }
+    if message.role.is_system() || settings.redact.is_empty() && settings.redact_patterns.is_empty() {
+        return message;
+    }
+    let redactor = &engine.redactor;
+    message.edit_text(|text| redactor.apply(text));
+    for name in REASONING_FIELDS.into_iter().chain(["refusal"]) {
+        if let Some(Cow::Owned(text)) = message.field(name).and_then(Json::as_str).map(|text| redactor.apply(text)) {
+            message.rest_mut().insert(name.into(), text.into());
+        }
+    }
+    for call in message.calls_mut() {
+        let path = if call["function"].is_object() { "/function/arguments" } else { "/custom/input" };
+        let Some(arguments) = call.pointer_mut(path) else { continue };
+        // Redacted as text, a number would become a bare label and the arguments invalid JSON.
+        match arguments.as_str().and_then(|text| serde_json::from_str::<Json>(text).ok()) {
+            Some(mut parsed) => {
+                if redact_values(redactor, &mut parsed) {
+                    *arguments = parsed.to_string().into();
+                }
+            }
+            None => drop(redact_values(redactor, arguments)),
+        }
+    }
+    message
+}
+
+/// Returns whether anything was redacted.
+fn redact_values(redactor: &Redactor, value: &mut Json) -> bool {
+    let any = |changed: bool, item| redact_values(redactor, item) | changed;
+    let text = match value {
+        Json::Array(items) => return items.iter_mut().fold(false, any),
+        Json::Object(fields) => return fields.values_mut().fold(false, any),
+        Json::Null | Json::Bool(_) => return false,
+        Json::String(text) => text.clone(),
+        Json::Number(number) => number.to_string(),
+    };
+    let Cow::Owned(redacted) = redactor.apply(&text) else { return false };
+    *value = redacted.into();
+    true
+}

@@ -1,0 +1,67 @@
+//! Asks a summarizer for work, and commits its answers. A prompt never waits for one.
+
+use super::{Context, Draft};
+use crate::digest::{Verdict, guard};
+use crate::error::Result;
+use crate::log::Event;
+use crate::state::Plan;
+
+/// What became of a summarizer's answer.
+pub enum Summarized {
+    Accepted { repairs: usize },
+    Empty,
+    Oversized,
+    Failed,
+    /// Its range was reset or rewound, or another worker answered first.
+    Stale,
+}
+
+impl Context {
+    /// The summary so far, and the tokens that a new part should stay within.
+    pub fn summary_brief(&self) -> Result<(&str, usize)> {
+        Ok((&self.state.window.summary, self.engine.fixed(&self.state)?.limits.summary / 2))
+    }
+}
+
+impl Draft {
+    /// `text` is nothing if the summarizer failed.
+    pub fn summarized(&mut self, plan: Plan, text: Option<&str>) -> Result<Summarized> {
+        let (engine, state) = (&self.context.engine, &self.context.state);
+        if !state.plans.contains(&plan) {
+            return Ok(Summarized::Stale);
+        }
+        let judge = |text: &str| -> Result<Verdict> {
+            let entries = state.history.range(plan.start..plan.end)?;
+            let turns: Vec<_> = (plan.start..).zip(entries).map(|(index, entry)| entry.passage(index)).collect();
+            let limit = self.fixed()?.limits.summary * 3 / 4;
+            Ok(guard(&engine.redactor.apply(text), &turns, &state.slots.facts(), limit, &|text| engine.count(text)))
+        };
+        let (text, outcome) = match text.map(judge).transpose()? {
+            Some(Verdict::Accepted { text, repairs }) => (Some(text.into()), Summarized::Accepted { repairs }),
+            Some(Verdict::Empty) => (None, Summarized::Empty),
+            Some(Verdict::Oversized) => (None, Summarized::Oversized),
+            None => (None, Summarized::Failed),
+        };
+        self.emit(Event::Summary(plan, text))?;
+        Ok(outcome)
+    }
+
+    /// Plans a summary of whatever before message `end` no summarizer has been given.
+    pub(super) fn ask(&mut self, end: usize) -> Result<()> {
+        let start = self.context.state.asked.max(self.context.state.lead.len());
+        if start < end && self.fixed()?.limits.summary > 0 {
+            self.context.state.history.range(start..end)?;
+            self.emit(Event::Plan(Plan { id: self.stamp.nonce, start, end }))?;
+        }
+        Ok(())
+    }
+
+    /// Whether a compaction that would evict up to `start` should wait. If nobody is asked yet, this asks.
+    pub(super) fn wait_for_summary(&mut self, start: usize) -> Result<bool> {
+        if self.context.state.asked <= self.context.state.start() && start > self.context.state.start() {
+            self.ask(start)?;
+        }
+        let state = &self.context.state;
+        Ok(state.plans.iter().any(|plan| plan.end > state.start()))
+    }
+}
