@@ -4,6 +4,9 @@
 class ContextError(Exception):
     """The base of every error that ctxmode raises."""
 
+    #: In a batch, the number of the conversation that failed.
+    conversation: int | None = None
+
 
 class BudgetError(ContextError):
     """Something that must be in the prompt does not fit in the budget."""

@@ -16,7 +16,7 @@ use crate::state::Layer;
 
 pub struct Conversation {
     pub messages: Vec<Message>,
-    pub layer: Layer,
+    pub layer: Option<Arc<Layer>>,
 }
 
 #[derive(Clone, Copy)]
@@ -76,7 +76,7 @@ pub fn batch(engine: &Arc<Engine>, conversations: Vec<Conversation>, options: Ba
 
 fn replay(engine: &Arc<Engine>, conversation: Conversation, options: BatchOptions) -> Result<Batch> {
     let mut draft = Context::new(engine.clone(), options.clock).draft(Stamp::default());
-    draft.set_layer(&conversation.layer)?;
+    conversation.layer.iter().try_for_each(|layer| draft.set_layer(layer))?;
     let mut out = Batch::default();
     let mut messages = conversation.messages.into_iter().enumerate().peekable();
     loop {

@@ -36,7 +36,7 @@ pub struct Engine {
 
 impl Engine {
     pub fn new(model: Arc<Model>, settings: Settings) -> Result<Self> {
-        let record = log::settings_record(&settings, model.fingerprint)?;
+        let record = log::settings_record(&settings, model.fingerprint())?;
         Ok(Self {
             rules: Rules::new(&settings.rules).map_err(Error::Settings)?,
             extractor: Extractor::new(&settings.slots).map_err(Error::Settings)?,

@@ -30,15 +30,19 @@ impl Draft {
     }
 
     /// Gives the session its own system prompt or tools. What `layer` leaves out stays as it is.
-    pub fn set_layer(&mut self, layer: &Layer) -> Result<()> {
+    pub fn set_layer(&mut self, layer: &Arc<Layer>) -> Result<()> {
         let own = &self.context.state.layer;
+        if Arc::ptr_eq(own, layer) {
+            return Ok(());
+        }
         let system = layer.system.as_ref().or(own.system.as_ref());
         let tools = layer.tools.as_ref().or(own.tools.as_ref());
         let settings = &self.context.engine.settings;
         let system = system.filter(|&system| Some(system) != settings.system.as_ref());
         let tools = tools.filter(|&tools| *tools != settings.tools);
         if system != own.system.as_ref() || tools != own.tools.as_ref() {
-            self.emit(Event::Layer(Layer { system: system.cloned(), tools: tools.cloned() }.into()))?;
+            let next = Layer { system: system.cloned(), tools: tools.cloned() };
+            self.emit(Event::Layer(if next == **layer { layer.clone() } else { next.into() }))?;
             self.context.engine.fixed(&self.context.state)?;
         }
         Ok(())

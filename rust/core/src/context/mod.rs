@@ -20,7 +20,7 @@ use crate::log::{self, Checkpoint, Event, Record, Stamp};
 use crate::message::Message;
 use crate::prompt::{View, blocks};
 use crate::recall::Index;
-use crate::state::{Layer, Request, State};
+use crate::state::{Request, State};
 pub use serve::Serving;
 pub use served::Prompt;
 pub use summaries::Summarized;
@@ -118,10 +118,6 @@ impl Context {
         Self { index: Arc::new(index.unwrap_or_default().into()), checkpointed: 0, ..self.clone() }
     }
 
-    pub fn engine(&self) -> &Arc<Engine> {
-        &self.engine
-    }
-
     /// How many records the log has.
     pub fn position(&self) -> usize {
         self.position
@@ -130,10 +126,6 @@ impl Context {
     /// How many messages the session has.
     pub fn length(&self) -> usize {
         self.state.len()
-    }
-
-    pub fn layer(&self) -> &Layer {
-        &self.state.layer
     }
 
     /// The last prompt.

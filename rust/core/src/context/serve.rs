@@ -59,6 +59,13 @@ impl Draft {
         Ok((self.context.previous.clone().ok_or(Error::NeedsHistory)?, plan))
     }
 
+    /// Whether the next prompt has more than about `bytes` of text to encode.
+    pub fn has_unserved(&self, bytes: usize) -> bool {
+        let state = &self.context.state;
+        let first = if self.context.view.is_some() { state.served.max(state.start()) } else { state.start() };
+        state.history.since(first).is_ok_and(|news| news.iter().map(|entry| entry.text().len()).sum::<usize>() > bytes)
+    }
+
     /// Takes the input tokens that the provider reported for a prompt as the measure of later estimates.
     pub fn calibrate(&mut self, prompt: &Prompt, reported: usize) -> Result<()> {
         let view = prompt.view()?;

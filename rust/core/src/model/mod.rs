@@ -27,8 +27,7 @@ pub struct Model {
     plain: Counter,
     with_tools: Counter,
     pub(crate) defuser: Defuser,
-    /// Changes with anything that could change a token id.
-    pub(crate) fingerprint: u64,
+    fingerprint: u64,
 }
 
 impl Model {
@@ -48,6 +47,11 @@ impl Model {
         let Some(hosted) = Hosted::named(name) else { return Ok(None) };
         let plain = Counter::Hosted(hosted.into());
         Ok(Some(Self { with_tools: plain.clone(), plain, defuser: Defuser::new(&[], hosted::MARKUP)?, fingerprint: 0 }))
+    }
+
+    /// Changes with anything that could change a token id.
+    pub fn fingerprint(&self) -> u64 {
+        self.fingerprint
     }
 
     pub(crate) fn counter(&self, with_tools: bool) -> &Counter {

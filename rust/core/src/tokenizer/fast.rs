@@ -3,7 +3,7 @@
 //! A file must be byte-level BPE with a known splitting pattern, and the two backends must agree on a probe.
 
 use tk_encode::pipeline::{EncodeOptions, Override, PipelineToken, PipelineTokenizer};
-use tk_encode::utils::unrolled_regex::{Grammar, recognize};
+use tk_encode::utils::{Grammar, recognize};
 
 use super::{Added, steps};
 use crate::message::Json;

@@ -1,0 +1,55 @@
+"""Many conversations in one call."""
+
+import os
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from ctxmode import _checks, _core
+from ctxmode._log import local_clock
+from ctxmode.errors import ContextError
+
+if TYPE_CHECKING:
+    import numpy as np
+    from numpy.typing import NDArray
+
+
+@dataclass(frozen=True, eq=False)
+class Batch:
+    """The requests of many conversations, in order, as numpy arrays with one item for each request.
+
+    Request `i` is from conversation `conversation[i]`, and its ids are `token_ids[offsets[i] : offsets[i + 1]]`.
+    Without ids, both of those are None.
+    """
+
+    conversation: "NDArray[np.uint32]"
+    tokens: "NDArray[np.uint32]"
+    reused: "NDArray[np.uint32]"
+    epoch: "NDArray[np.uint32]"
+    token_ids: "NDArray[np.uint32] | None"
+    offsets: "NDArray[np.int64] | None"
+
+    def __len__(self) -> int:
+        return len(self.tokens)
+
+
+def run_batch(engine: _core.Engine, conversations: Iterable[object], ids: bool, every_turn: bool, threads: int | None) -> Batch:
+    if threads is None:
+        threads = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    listed: list[tuple[object, _core.Layer | None]] = []
+    tools = layer = None
+    try:
+        for conversation in _checks.items("conversations", conversations):
+            record = conversation if isinstance(conversation, Mapping) else {"messages": conversation}
+            # Conversations mostly share their tools, and comparing costs less than converting.
+            if record.get("tools") != tools:
+                tools = record.get("tools")
+                layer = None if tools is None else _core.Layer(None, _checks.tools(tools))
+            listed.append((record.get("messages"), layer))
+    except ContextError as error:
+        error.conversation = len(listed)
+        raise
+    numbers, tokens, reused, epoch, flat, offsets = engine.batch(
+        listed, ids, every_turn, _checks.whole("threads", threads, 1), local_clock()
+    )
+    return Batch(numbers, tokens, reused, epoch, flat if ids else None, offsets if ids else None)

@@ -1,0 +1,91 @@
+"""Rebuilds a past request from its log, under the settings that it was made with."""
+
+import json
+from dataclasses import dataclass, field
+from datetime import datetime, timezone
+from functools import lru_cache, partial
+
+from ctxmode import _core, _ids, _models
+from ctxmode._flow import Flow
+from ctxmode._prompt import Prompt
+from ctxmode.errors import ModelError, NotFoundError
+from ctxmode.stores import AsyncStore, Store
+
+
+@dataclass(frozen=True)
+class SlotEntry:
+    key: str
+    value: str = field(repr=False)
+    status: str
+    turn: int
+    writer: str
+
+
+@dataclass(frozen=True)
+class Missing:
+    """A message that the prompt lacks in whole or in part. It was evicted, recalled, masked, cut or shortened."""
+
+    index: int
+    turn: int
+    role: str
+    reason: str
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    """A past request. The watermarks are in tokens, `cause` says why its epoch began, and `previous` is a request id."""
+
+    prompt: Prompt
+    time: datetime
+    budget: int
+    high_watermark: int
+    low_watermark: int
+    cause: str
+    summary: str = field(repr=False)
+    slots: tuple[SlotEntry, ...] = field(repr=False)
+    missing: tuple[Missing, ...] = field(repr=False)
+    previous: str | None
+
+
+def rebuild(store: Store | AsyncStore, namespace: str, request_id: str) -> Flow[Snapshot]:
+    unknown = NotFoundError(f"no request has the id {request_id!r:.200} in the namespace {namespace!r}, or it has expired")
+    if not isinstance(request_id, str):
+        raise unknown
+    place = _ids.decode(request_id)
+    if place is None:
+        alias = yield partial(store.read, _ids.alias(namespace, request_id), None, 0)
+        place = _ids.decode(alias.records[-1].decode(errors="replace")) if alias.records else None
+    if place is None or place.key.namespace != namespace:
+        raise unknown
+    tail = yield partial(store.read, place.key, place.log_id, 0)
+    if tail.log_id != place.log_id or len(tail.records) < place.position:
+        raise unknown
+    records = tail.records[: place.position]
+    settings, fingerprint = _core.stored_settings(records)
+    served = _engine(json.dumps(settings), fingerprint).open(0).read(records).prompt
+    if served is None or served.position != place.position:
+        raise unknown
+
+    prompt, account = Prompt(served, place.key, place.log_id), served.account()
+    limits, shown = account["limits"], ("key", "value", "status", "turn", "writer")
+    return Snapshot(
+        prompt=prompt,
+        time=datetime.fromtimestamp(served.millis / 1000, timezone.utc),
+        budget=limits["budget"],
+        high_watermark=limits["high"],
+        low_watermark=limits["low"],
+        cause=account["cause"],
+        summary=account["summary"],
+        slots=tuple(SlotEntry(*(entry[name] for name in shown)) for entry in account["slots"]),
+        missing=tuple(Missing(**missing) for missing in account["missing"]),
+        previous=None if served.previous is None else prompt._issued_id(served.previous),
+    )
+
+
+@lru_cache(maxsize=4)
+def _engine(stored: str, fingerprint: int) -> _core.Engine:
+    settings = json.loads(stored)
+    model = _models.load(settings["model"], settings["chat_template"], settings["template_args"])
+    if model.fingerprint != fingerprint:
+        raise ModelError(f"the tokenizer or template of {settings['model']} has changed since this request was made")
+    return _core.Engine(model, settings)
