@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use numpy::ndarray::ArrayView1;
-use numpy::{PyArray1, PyUntypedArrayMethods};
+use numpy::{PyArray1, PyArrayMethods};
 use pyo3::prelude::*;
 use pyo3::types::PyString;
 
@@ -72,8 +72,7 @@ impl Prompt {
         let ids = ArrayView1::from(this.get().0.ids().map_err(raise)?);
         // SAFETY: a prompt's ids never change or move, and the array owns a reference to the prompt.
         let array = unsafe { PyArray1::borrow_from_array(&ids, this.clone().into_any()) };
-        // SAFETY: the array is new, so nothing else reads its flags.
-        unsafe { (*array.as_array_ptr()).flags &= !numpy::npyffi::NPY_ARRAY_WRITEABLE };
+        array.try_readwrite()?.make_nonwriteable();
         Ok(array)
     }
 

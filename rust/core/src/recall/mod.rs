@@ -60,10 +60,6 @@ impl Index {
         self.messages.len()
     }
 
-    pub fn is_empty(&self) -> bool {
-        self.messages.is_empty()
-    }
-
     /// Adds the next message.
     pub fn push(&mut self, passage: &Passage) {
         let message = self.messages.len();
