@@ -31,7 +31,9 @@ def lookup(query: str) -> str:
 def test_langchain_threads_are_sessions_in_blocking_calls():
     manager = ContextManager(budget=1200)
     with Provider(rounds=15) as provider, ThreadPoolExecutor() as pool:
-        agent = langchain_agent("chat", provider.url, ContextMiddleware(manager), tool=lookup, checkpointer=InMemorySaver())
+        agent = langchain_agent(
+            "chat", provider.url, ContextMiddleware(manager), tool=lookup, checkpointer=InMemorySaver()
+        )
 
         def converse(topic):
             for text in (f"Read {topic}.", "Thanks."):
@@ -53,7 +55,10 @@ def test_langchain_history_with_an_image_and_an_unanswered_call_is_sent_whole():
     history = [
         SystemMessage("Be brief."),
         HumanMessage(["What is this?", image]),
-        AIMessage([{"type": "text", "text": "Looking."}, use], tool_calls=[{"id": "a", "name": "lookup", "args": use["input"]}]),
+        AIMessage(
+            [{"type": "text", "text": "Looking."}, use],
+            tool_calls=[{"id": "a", "name": "lookup", "args": use["input"]}],
+        ),
         HumanMessage("Never mind."),
     ]
     manager = ContextManager(model="claude-opus-5", budget=8000)

@@ -129,7 +129,9 @@ def test_manager_system_prompt_is_for_agents_without_one(framework, instructions
 
 
 def test_optional_packages_are_not_loaded():
-    script = "import sys, ctxmode.formats.anthropic, ctxmode.formats.responses, ctxmode.integrations; print(*sys.modules)"
+    script = (
+        "import sys, ctxmode.formats.anthropic, ctxmode.formats.responses, ctxmode.integrations; print(*sys.modules)"
+    )
     loaded = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stdout.split()
     assert "ctxmode" in loaded
     assert not {"agents", "anthropic", "langchain", "langchain_core", "openai", "pydantic", "pydantic_ai"} & {*loaded}

@@ -33,7 +33,9 @@ class Batch:
         return len(self.tokens)
 
 
-def run_batch(engine: _core.Engine, conversations: Iterable[object], ids: bool, every_turn: bool, threads: int | None) -> Batch:
+def run_batch(
+    engine: _core.Engine, conversations: Iterable[object], ids: bool, every_turn: bool, threads: int | None
+) -> Batch:
     if threads is None:
         threads = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     listed: list[tuple[object, _core.Layer | None]] = []

@@ -55,7 +55,12 @@ class Engine:
     def restore(self, checkpoint: bytes) -> Context: ...
     def rule(self, key: str) -> dict[str, Any]: ...
     def batch(
-        self, conversations: Sequence[tuple[object, Layer | None]], ids: bool, every_turn: bool, threads: int, clock: int
+        self,
+        conversations: Sequence[tuple[object, Layer | None]],
+        ids: bool,
+        every_turn: bool,
+        threads: int,
+        clock: int,
     ) -> tuple[_Column, _Column, _Column, _Column, _Column, NDArray[np.int64]]: ...
 
 @final

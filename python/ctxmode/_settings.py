@@ -169,7 +169,9 @@ def checked(given: Mapping[str, object]) -> Settings:
         if reserve >= window:
             raise SettingsError(f"output_reserve ({reserve}) leaves no room in context_window ({window})")
         if values.setdefault("budget", window - reserve) > window - reserve:
-            raise SettingsError(f"budget ({values['budget']}) is above context_window less output_reserve ({window - reserve})")
+            raise SettingsError(
+                f"budget ({values['budget']}) is above context_window less output_reserve ({window - reserve})"
+            )
     elif "output_reserve" in values:
         raise SettingsError("output_reserve needs a context_window to be taken from")
     settings = Settings(**values)

@@ -48,7 +48,9 @@ class Snapshot:
 
 
 def rebuild(store: Store | AsyncStore, namespace: str, request_id: str) -> Flow[Snapshot]:
-    unknown = NotFoundError(f"no request has the id {request_id!r:.200} in the namespace {namespace!r}, or it has expired")
+    unknown = NotFoundError(
+        f"no request has the id {request_id!r:.200} in the namespace {namespace!r}, or it has expired"
+    )
     if not isinstance(request_id, str):
         raise unknown
     place = _ids.decode(request_id)

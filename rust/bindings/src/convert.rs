@@ -88,7 +88,9 @@ impl Reader {
             number.map_err(|_| refused("it has an integer of more than 64 bits"))
         } else if let Ok(number) = value.cast::<PyFloat>() {
             let number = serde_json::Number::from_f64(number.value());
-            number.map(Json::Number).ok_or_else(|| refused("it has a number that is not finite, which JSON cannot hold"))
+            number
+                .map(Json::Number)
+                .ok_or_else(|| refused("it has a number that is not finite, which JSON cannot hold"))
         } else if value.is_instance_of::<PyList>() || value.is_instance_of::<PyTuple>() {
             value.try_iter().map_err(refused)?.map(|item| self.json(&item.map_err(refused)?, depth + 1)).collect()
         } else if let Some(dict) = as_dict(value)? {

@@ -35,7 +35,13 @@ pub struct Model(Arc<core::Model>);
 #[pymethods]
 impl Model {
     #[new]
-    fn new(py: Python, tokenizer: &Tokenizer, source: &str, tool_source: Option<&str>, arguments: &Bound<PyAny>) -> PyResult<Self> {
+    fn new(
+        py: Python,
+        tokenizer: &Tokenizer,
+        source: &str,
+        tool_source: Option<&str>,
+        arguments: &Bound<PyAny>,
+    ) -> PyResult<Self> {
         let arguments = convert::read("template_args", arguments)?;
         let model = py.detach(|| core::Model::local(tokenizer.0.clone(), source, tool_source, &arguments));
         Ok(Self(model.map_err(raise)?.into()))
@@ -81,7 +87,10 @@ impl Engine {
     }
 
     fn restore(this: Py<Self>, checkpoint: &[u8]) -> PyResult<Context> {
-        Ok(Context { inner: core::Context::from_checkpoint(this.get().inner.clone(), checkpoint).map_err(raise)?, engine: this })
+        Ok(Context {
+            inner: core::Context::from_checkpoint(this.get().inner.clone(), checkpoint).map_err(raise)?,
+            engine: this,
+        })
     }
 
     fn rule<'py>(&self, py: Python<'py>, key: &str) -> PyResult<Bound<'py, PyAny>> {
@@ -105,10 +114,12 @@ impl Engine {
             let (messages, _) = convert::messages(messages).map_err(|error| failed((number, error)))?;
             Ok(core::Conversation { messages, layer: layer.as_ref().map(|layer| layer.get().0.clone()) })
         });
-        let (conversations, options) = (read.collect::<PyResult<_>>()?, core::BatchOptions { ids, every_turn, threads, clock });
+        let (conversations, options) =
+            (read.collect::<PyResult<_>>()?, core::BatchOptions { ids, every_turn, threads, clock });
         let batch = py.detach(|| core::batch(&self.inner, conversations, options)).map_err(failed)?;
         let [conversation, tokens, reused, epoch, ids] =
-            [batch.conversation, batch.tokens, batch.reused, batch.epoch, batch.ids].map(|column| column.into_pyarray(py));
+            [batch.conversation, batch.tokens, batch.reused, batch.epoch, batch.ids]
+                .map(|column| column.into_pyarray(py));
         (conversation, tokens, reused, epoch, ids, batch.offsets.into_pyarray(py)).into_pyobject(py)
     }
 }

@@ -10,7 +10,12 @@ pyo3::import_exception!(ctxmode.errors, ModelError);
 pyo3::import_exception!(ctxmode.errors, SettingsError);
 pyo3::import_exception!(ctxmode.errors, SlotError);
 pyo3::import_exception!(ctxmode.errors, TemplateError);
-pyo3::create_exception!(ctxmode._core, NeedsHistoryError, pyo3::exceptions::PyException, "Read the whole log and retry.");
+pyo3::create_exception!(
+    ctxmode._core,
+    NeedsHistoryError,
+    pyo3::exceptions::PyException,
+    "Read the whole log and retry."
+);
 
 pub fn raise(error: Error) -> PyErr {
     let text = error.to_string();

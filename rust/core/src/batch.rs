@@ -41,7 +41,11 @@ pub struct Batch {
 }
 
 /// On failure, returns the first conversation that failed with its error.
-pub fn batch(engine: &Arc<Engine>, conversations: Vec<Conversation>, options: BatchOptions) -> Result<Batch, (usize, Error)> {
+pub fn batch(
+    engine: &Arc<Engine>,
+    conversations: Vec<Conversation>,
+    options: BatchOptions,
+) -> Result<Batch, (usize, Error)> {
     let mut results: Vec<Result<Batch>> = conversations.iter().map(|_| Ok(Batch::default())).collect();
     let helpers = options.threads.min(conversations.len()).saturating_sub(1);
     let (queue, failed) = (Mutex::new(conversations.into_iter().zip(&mut results)), AtomicBool::new(false));

@@ -50,7 +50,8 @@ impl<'a> Compactor<'a> {
         }
         let plan = self.plan(&slots)?;
         // A window that is frozen anew for another reason than its size keeps what it can.
-        let target = if matches!(cause, Cause::Watermark | Cause::Budget | Cause::Rounds) { limits.low } else { limits.high };
+        let target =
+            if matches!(cause, Cause::Watermark | Cause::Budget | Cause::Rounds) { limits.low } else { limits.high };
         let mut shape = plan.within(self, target, plan.floor)?;
         let mut accepted = target;
         if let Some(summarized) = plan.at_summary_end(self, shape)? {
@@ -80,7 +81,8 @@ impl<'a> Compactor<'a> {
         if limit == 0 {
             return String::new();
         }
-        let text = self.state.slots.render(&engine.rules, self.state.turn, limit, &|text| engine.count(&engine.defused(text)));
+        let text =
+            self.state.slots.render(&engine.rules, self.state.turn, limit, &|text| engine.count(&engine.defused(text)));
         engine.defused(&text).into_owned()
     }
 

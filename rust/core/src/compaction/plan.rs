@@ -117,7 +117,9 @@ impl Compactor<'_> {
                 plan.starts.retain(|&(index, _)| index >= one_round);
             }
         }
-        if let Some(most) = self.engine.settings.max_rounds.filter(|_| self.has_too_many_rounds().is_ok_and(|over| over)) {
+        if let Some(most) =
+            self.engine.settings.max_rounds.filter(|_| self.has_too_many_rounds().is_ok_and(|over| over))
+        {
             let keep = ((f64::from(most) * self.engine.settings.low_watermark) as u32).max(most.min(2));
             let oldest = from_end(&rounds, keep as usize);
             plan.starts.retain(|&(index, _)| index >= oldest);

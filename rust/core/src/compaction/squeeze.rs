@@ -77,7 +77,8 @@ impl Compactor<'_> {
         let entries = state.history.since(window.start.max(state.lead.len()))?;
         // A user's own message gets all the room. After any other the next turn should fit without a compaction.
         let is_users = entries.last().is_some_and(|entry| entry.message.role == Role::User);
-        let target = if is_users || best.view.tokens > self.limits.high { self.limits.budget } else { self.limits.high };
+        let target =
+            if is_users || best.view.tokens > self.limits.high { self.limits.budget } else { self.limits.high };
         if best.view.tokens > target {
             return Ok(best);
         }

@@ -81,7 +81,14 @@ impl Draft {
         Ok(())
     }
 
-    fn propose(&self, key: &str, value: &str, status: Status, turn: u32, writer: &str) -> Result<Option<Change>, String> {
+    fn propose(
+        &self,
+        key: &str,
+        value: &str,
+        status: Status,
+        turn: u32,
+        writer: &str,
+    ) -> Result<Option<Change>, String> {
         let engine = &self.context.engine;
         self.context.state.slots.propose(&engine.rules, key, &engine.redactor.apply(value), status, turn, writer)
     }

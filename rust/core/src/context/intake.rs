@@ -76,7 +76,8 @@ impl Draft {
         let (call, whole) = (state.open_call(id)?, message.text());
         let mut text = Cow::Borrowed(&*whole);
         if !engine.settings.tool_fields.is_empty() {
-            let name = state.entry(call.message as usize)?.message.calls().get(usize::from(call.place)).and_then(call_name);
+            let name =
+                state.entry(call.message as usize)?.message.calls().get(usize::from(call.place)).and_then(call_name);
             let fields = name.and_then(|name| engine.settings.tool_fields.get(name));
             text = fields.and_then(|fields| keep_fields(&whole, fields)).map_or(text, Cow::Owned);
         }
@@ -91,7 +92,8 @@ impl Draft {
 /// Whether two messages say the same. SDKs differ in which empty fields they spell out.
 fn same(a: &Message, b: &Message) -> bool {
     let is_empty = |message: &Message| matches!(message.content, Content::Absent | Content::Null);
-    let within = |a: &Message, b: &Message| a.rest().all(|(name, value)| value.is_null() || b.field(name) == Some(value));
+    let within =
+        |a: &Message, b: &Message| a.rest().all(|(name, value)| value.is_null() || b.field(name) == Some(value));
     a.role == b.role && (a.content == b.content || is_empty(a) && is_empty(b)) && within(a, b) && within(b, a)
 }
 

@@ -20,7 +20,8 @@ impl Context {
     pub(super) fn note_target(&self) -> Result<Option<usize>> {
         let (state, first) = (&self.state, self.state.served.max(self.state.start()));
         let mut news = state.history.since(first)?.iter().enumerate().map(|(place, entry)| (first + place, entry));
-        let found = news.rfind(|&(i, entry)| matches!(entry.message.role, Role::User | Role::Tool) && state.shows(i, entry));
+        let found =
+            news.rfind(|&(i, entry)| matches!(entry.message.role, Role::User | Role::Tool) && state.shows(i, entry));
         Ok(found.map(|(index, _)| index))
     }
 
@@ -57,12 +58,14 @@ impl Context {
 
     fn referent(&self, query: &str) -> Result<String> {
         let state = &self.state;
-        let Some(entity) = state.slots.likely_entity().filter(|_| !state.window.slots.is_empty() && refers_back(query)) else {
+        let Some(entity) = state.slots.likely_entity().filter(|_| !state.window.slots.is_empty() && refers_back(query))
+        else {
             return Ok(String::new());
         };
         let window = state.history.since(state.start())?;
         let in_window = window.iter().any(|entry| {
-            entry.turn == entity.turn && entry.message.role == Role::User || entry.message.text().contains(&entity.value)
+            entry.turn == entity.turn && entry.message.role == Role::User
+                || entry.message.text().contains(&entity.value)
         });
         Ok(if in_window { String::new() } else { entity.statement() })
     }

@@ -39,7 +39,8 @@ impl Draft {
             prompt.view_from(context.view.as_deref())?;
             return Ok((prompt.clone(), None));
         }
-        let before = context.previous.as_ref().map(|prompt| prompt.view_from(context.view.as_deref())).transpose()?.cloned();
+        let before =
+            context.previous.as_ref().map(|prompt| prompt.view_from(context.view.as_deref())).transpose()?.cloned();
         self.context.view.clone_from(&before);
 
         let asked = self.context.state.asked;
@@ -106,12 +107,17 @@ impl Draft {
         let tokens = grown.view.tokens;
         if tokens > limits.budget {
             if is_full {
-                return Err(Error::Budget { what: "the messages of the full history", needed: tokens, budget: limits.budget });
+                return Err(Error::Budget {
+                    what: "the messages of the full history",
+                    needed: tokens,
+                    budget: limits.budget,
+                });
             }
             return self.enter(Cause::Budget, compactor.compact(Cause::Budget)?, serving);
         }
         // What is recalled for this turn would be recalled again after a compaction, so it is no reason for one.
-        let recalled = || grown.note.iter().filter(|note| !note.recalled.is_empty()).map(|note| engine.count(&note.text));
+        let recalled =
+            || grown.note.iter().filter(|note| !note.recalled.is_empty()).map(|note| engine.count(&note.text));
         if !is_full
             && tokens > limits.high
             && tokens - recalled().sum::<usize>().min(tokens) > limits.high
@@ -138,7 +144,8 @@ impl Draft {
 
     fn grown(&self, changes: &str, room: usize, serving: &Serving) -> Result<Grown> {
         let context = &self.context;
-        let note = context.note_target()?.map(|index| context.note(index, changes, room, serving.similar)).transpose()?;
+        let note =
+            context.note_target()?.map(|index| context.note(index, changes, room, serving.similar)).transpose()?;
         let (note, before) = (note.flatten(), context.view.as_deref());
         let view = match &note {
             Some(note) => {

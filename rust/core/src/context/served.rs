@@ -129,7 +129,12 @@ impl Prompt {
     pub fn account(&self) -> Result<Account<'_>> {
         let state = &self.state;
         let missing = state.history.since(0)?.iter().enumerate().filter_map(|(index, entry)| {
-            Some(Missing { index, turn: entry.turn, role: entry.message.role.name(), reason: self.reason(index, entry)? })
+            Some(Missing {
+                index,
+                turn: entry.turn,
+                role: entry.message.role.name(),
+                reason: self.reason(index, entry)?,
+            })
         });
         Ok(Account {
             limits: self.view()?.fixed.limits,

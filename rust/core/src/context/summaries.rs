@@ -8,7 +8,9 @@ use crate::state::Plan;
 
 /// What became of a summarizer's answer.
 pub enum Summarized {
-    Accepted { repairs: usize },
+    Accepted {
+        repairs: usize,
+    },
     Empty,
     Oversized,
     Failed,

@@ -63,7 +63,9 @@ fn unseal<T: DeserializeOwned>(bytes: &[u8]) -> Result<T> {
     if let [VERSIONED, format @ ..0x80, ..] = *bytes
         && format > FORMAT
     {
-        return Err(Error::Log(format!("the log has format {format}, and this ctxmode reads up to {FORMAT}: upgrade it")));
+        return Err(Error::Log(format!(
+            "the log has format {format}, and this ctxmode reads up to {FORMAT}: upgrade it"
+        )));
     }
     if bytes.split_last_chunk().is_none_or(|(body, sum)| checksum(body) != *sum) {
         return Err(damaged("its checksum does not match"));
@@ -93,7 +95,8 @@ pub fn read(bytes: &[u8]) -> Result<Record> {
 /// The settings in force at the end of `records`, and the fingerprint of their model.
 pub fn stored_settings(records: &[&[u8]]) -> Result<(Settings, u64)> {
     let record = records.iter().rfind(|record| record.first() != Some(&EVENTS));
-    let (_, header, IgnoredAny): (u8, Header<Settings>, _) = unseal(record.ok_or_else(|| damaged("it has no settings"))?)?;
+    let (_, header, IgnoredAny): (u8, Header<Settings>, _) =
+        unseal(record.ok_or_else(|| damaged("it has no settings"))?)?;
     Ok((header.settings, header.fingerprint))
 }
 

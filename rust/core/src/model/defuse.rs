@@ -20,7 +20,8 @@ pub struct Defuser {
 
 impl Defuser {
     pub fn new(added: &[Added], template: &str) -> Result<Self> {
-        let failed = |error: &dyn std::fmt::Display| Error::Model(format!("its control strings cannot be listed: {error}"));
+        let failed =
+            |error: &dyn std::fmt::Display| Error::Model(format!("its control strings cannot be listed: {error}"));
         let tag = Regex::new(TAG).map_err(|error| failed(&error))?;
         // Some vocabularies add plain HTML tags, which control nothing.
         let is_control = |token: &&Added| {
@@ -43,7 +44,8 @@ impl Defuser {
             message.edit_text(|text| self.text(text));
         } else {
             // A template may trim the parts and join them, and so join the halves of a control string.
-            let joined: String = message.parts().iter().filter_map(|part| part["text"].as_str()).map(str::trim).collect();
+            let joined: String =
+                message.parts().iter().filter_map(|part| part["text"].as_str()).map(str::trim).collect();
             let mut spans = self.spans(&joined).into_iter().peekable();
             let mut offset = 0;
             message.edit_text(|text| {
@@ -63,7 +65,8 @@ impl Defuser {
         if !self.controls.is_match(text) {
             return Vec::new();
         }
-        let mut spans: Vec<_> = self.controls.find_overlapping_iter(text).map(|found| (found.start(), found.len())).collect();
+        let mut spans: Vec<_> =
+            self.controls.find_overlapping_iter(text).map(|found| (found.start(), found.len())).collect();
         spans.sort_unstable();
         spans.dedup_by_key(|span| span.0);
         spans

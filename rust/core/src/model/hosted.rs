@@ -31,8 +31,7 @@ const OPAQUE: [&str; 9] = [
     "ctxmode",
 ];
 
-const O200K: [&str; 10] =
-    ["gpt-4o", "chatgpt-", "gpt-4.1", "gpt-4.5", "gpt-5", "gpt-6", "o1", "o3", "o4", "codex-"];
+const O200K: [&str; 10] = ["gpt-4o", "chatgpt-", "gpt-4.1", "gpt-4.5", "gpt-5", "gpt-6", "o1", "o3", "o4", "codex-"];
 const CL100K: [&str; 3] = ["gpt-4", "gpt-3.5", "gpt-35"];
 const PRIVATE: [&str; 12] = [
     "gemini-",

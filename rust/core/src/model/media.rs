@@ -32,8 +32,9 @@ pub fn cost(part: &Json, family: Family) -> usize {
         _ if !kind(part).contains("image") => DEFAULT,
         Family::OpenAi if part["image_url"]["detail"] == "low" || part["detail"] == "low" => 85,
         Family::OpenAi => size(part).map_or(OPENAI_MOST, |size| 85 + 170 * tiles(size)),
-        Family::Claude => size(part)
-            .map_or(CLAUDE_MOST, |(width, height)| width.div_ceil(28).saturating_mul(height.div_ceil(28)).min(CLAUDE_MOST)),
+        Family::Claude => size(part).map_or(CLAUDE_MOST, |(width, height)| {
+            width.div_ceil(28).saturating_mul(height.div_ceil(28)).min(CLAUDE_MOST)
+        }),
         Family::Other => DEFAULT,
     }
 }

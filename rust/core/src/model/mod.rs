@@ -32,7 +32,12 @@ pub struct Model {
 
 impl Model {
     /// `tool_source` is the template for requests with tools, where the model has a second one.
-    pub fn local(tokenizer: Arc<Tokenizer>, source: &str, tool_source: Option<&str>, arguments: &Fields) -> Result<Self> {
+    pub fn local(
+        tokenizer: Arc<Tokenizer>,
+        source: &str,
+        tool_source: Option<&str>,
+        arguments: &Fields,
+    ) -> Result<Self> {
         let counter = |source| Ok(Counter::Exact(tokenizer.clone(), Template::new(source, arguments)?.into()));
         let plain = counter(source)?;
         let with_tools = tool_source.map_or_else(|| Ok(plain.clone()), counter)?;

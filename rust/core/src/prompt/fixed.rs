@@ -32,9 +32,11 @@ impl Fixed {
 
         // A caller who holds the whole history often has the system prompt in it as well.
         let system = layer.system.as_ref().or(settings.system.as_ref());
-        let system = system.filter(|system| !system.is_empty() && lead.iter().all(|message| message.text() != **system));
+        let system =
+            system.filter(|system| !system.is_empty() && lead.iter().all(|message| message.text() != **system));
         let mut presenter = Presenter::new(counter.quirks(), None, String::new());
-        presenter.lead(system.map(|text| Message::plain(Role::System, text)).into_iter().chain(lead.to_vec()).collect());
+        presenter
+            .lead(system.map(|text| Message::plain(Role::System, text)).into_iter().chain(lead.to_vec()).collect());
         let (messages, opening) = (presenter.out.clone(), presenter.opening.clone());
         presenter.step(Message::plain(Role::User, "."), Vec::new());
         let smallest = presenter.out;
@@ -46,7 +48,9 @@ impl Fixed {
                 encoded.rewrite(tokenizer, 0, text.as_bytes())?;
                 encoded.ids.len()
             }
-            Counter::Hosted(hosted) => hosted.opening(&tools) + smallest.iter().map(|m| hosted.message(m)).sum::<usize>(),
+            Counter::Hosted(hosted) => {
+                hosted.opening(&tools) + smallest.iter().map(|m| hosted.message(m)).sum::<usize>()
+            }
         };
         let media = smallest.iter().filter_map(|message| model.media(message, settings.media_tokens));
         let tokens = media.fold(text, usize::saturating_add);

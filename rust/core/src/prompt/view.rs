@@ -95,7 +95,8 @@ impl View {
         let estimate = text_tokens.saturating_add(media.unwrap_or(0));
         let covers = if state.len() > state.lead.len() { state.len() } else { 0 };
         let (fixed, epoch) = (self.fixed.clone(), state.epoch);
-        let mut view = Self { fixed, messages, encoded, ends, skeleton, media, epoch, covers, estimate, tokens: estimate };
+        let mut view =
+            Self { fixed, messages, encoded, ends, skeleton, media, epoch, covers, estimate, tokens: estimate };
         if let Some(usage) = state.usage.filter(|_| !view.is_exact()) {
             view.tokens = usage.correct(estimate, epoch);
         }
@@ -131,7 +132,8 @@ impl View {
 fn present(engine: &Engine, state: &State, start: usize, presenter: &mut Presenter) -> Result<()> {
     let entries = state.history.since(start)?;
     let numbered = || (start..).zip(entries);
-    let mut results: Vec<(_, usize, &Entry)> = numbered().filter_map(|(i, entry)| Some((entry.call?, i, entry))).collect();
+    let mut results: Vec<(_, usize, &Entry)> =
+        numbered().filter_map(|(i, entry)| Some((entry.call?, i, entry))).collect();
     results.retain(|(call, ..)| call.message as usize >= start);
     results.sort_by_key(|(call, ..)| call.message);
     let mut results = results.into_iter().peekable();

@@ -171,7 +171,8 @@ impl State {
         if !message.calls().is_empty() {
             // Reversed, so that calls of one message that share an id are answered in their order.
             let calls = message.calls().iter().enumerate().rev();
-            let opened = calls.map(|(place, call)| (call_id(call).into(), Call { message: index as u32, place: place as u16 }));
+            let opened =
+                calls.map(|(place, call)| (call_id(call).into(), Call { message: index as u32, place: place as u16 }));
             push_bounded(&mut self.open_calls, opened, MAX_OPEN_CALLS);
         }
         self.turn = self.turn.saturating_add(u32::from(message.role == Role::User));

@@ -131,7 +131,9 @@ impl Usage {
         let ratio = (self.reported as f64 / self.estimate.max(1) as f64).clamp(0.5, 4.0);
         match estimate.checked_sub(self.estimate) {
             _ if self.reported == self.estimate => estimate,
-            Some(added) if epoch == self.epoch => self.reported.saturating_add((added as f64 * ratio.max(1.0)).ceil() as usize),
+            Some(added) if epoch == self.epoch => {
+                self.reported.saturating_add((added as f64 * ratio.max(1.0)).ceil() as usize)
+            }
             _ => (estimate as f64 * ratio * 1.05).ceil() as usize,
         }
     }

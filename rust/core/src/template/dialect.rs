@@ -82,7 +82,9 @@ fn tojson(value: &Value, args: Rest<Value>) -> Result<Value, Error> {
     let style = Style {
         ensure_ascii: argument(0, "ensure_ascii").is_some_and(|flag| flag.is_true()),
         indent: argument(1, "indent").map(|by| by.as_usize().map_or_else(|| by.to_string(), |n| " ".repeat(n.min(64)))),
-        separators: argument(2, "separators").map(|pair| Ok::<_, Error>((item(&pair, 0)?, item(&pair, 1)?))).transpose()?,
+        separators: argument(2, "separators")
+            .map(|pair| Ok::<_, Error>((item(&pair, 0)?, item(&pair, 1)?)))
+            .transpose()?,
         sort_keys: argument(3, "sort_keys").is_some_and(|flag| flag.is_true()),
     };
     named.assert_all_used()?;

@@ -421,8 +421,8 @@ impl<'t> Reader<'t> {
         match name {
             "length" | "count" => Taint::of(POSITION),
             "first" | "last" => value.item(),
-            "list" | "reverse" | "select" | "reject" | "selectattr" | "rejectattr" | "map" | "default" | "join" | "trim"
-            | "strip" | "lstrip" | "rstrip" | "string" | "tojson" => value,
+            "list" | "reverse" | "select" | "reject" | "selectattr" | "rejectattr" | "map" | "default" | "join"
+            | "trim" | "strip" | "lstrip" | "rstrip" | "string" | "tojson" => value,
             _ => {
                 self.local = false;
                 value

@@ -76,7 +76,8 @@ impl Template {
         arguments.iter().for_each(|(name, value)| env.add_global(name.clone(), value.clone()));
         env.add_template_owned(NAME, source.clone()).map_err(failed)?;
 
-        let tree = dialect::syntax().and_then(|syntax| minijinja::machinery::parse(&source, NAME, syntax)).map_err(failed)?;
+        let tree =
+            dialect::syntax().and_then(|syntax| minijinja::machinery::parse(&source, NAME, syntax)).map_err(failed)?;
         let [local, local_without_calls] = [true, false].map(|calls| locality::read(&tree, &arguments, calls));
         let mut template = Self { env, quirks: Quirks::default(), local, local_without_calls };
         template.quirks = Quirks::of(&template);
@@ -110,7 +111,8 @@ impl Template {
     /// A second opinion on the reading of the template: plays a conversation both ways and compares.
     fn skeleton_agrees(&self, with_calls: bool) -> bool {
         let tools = if with_calls { from_json(&quirks::sample_tools()) } else { ().into() };
-        let mut messages: Vec<_> = self.quirks.system.then(|| Message::plain(Role::System, "rules")).into_iter().collect();
+        let mut messages: Vec<_> =
+            self.quirks.system.then(|| Message::plain(Role::System, "rules")).into_iter().collect();
         let (mut skeleton, mut text) = (Skeleton::default(), String::new());
         for turn in 0..16 {
             if with_calls && turn % 5 > 1 {

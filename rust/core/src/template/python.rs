@@ -113,7 +113,9 @@ impl Style {
             ValueKind::String => self.write_string(out, value.as_str().unwrap_or_default()),
             ValueKind::Number | ValueKind::Plain => match float(value) {
                 Some(number) if number.is_nan() => out.push_str("NaN"),
-                Some(number) if number.is_infinite() => out.push_str(if number < 0.0 { "-Infinity" } else { "Infinity" }),
+                Some(number) if number.is_infinite() => {
+                    out.push_str(if number < 0.0 { "-Infinity" } else { "Infinity" })
+                }
                 _ => write_repr(out, value, 0),
             },
             ValueKind::Map => {

@@ -55,9 +55,7 @@ pub fn sample_tools() -> Json {
 }
 
 pub fn sample_calls(calls: &[(&str, &str)]) -> Message {
-    let call = |&(id, arguments): &(&str, &str)| {
-        json!({"id": id, "type": "function", "function": {"name": "look", "arguments": arguments}})
-    };
+    let call = |&(id, arguments): &(&str, &str)| json!({"id": id, "type": "function", "function": {"name": "look", "arguments": arguments}});
     let mut message = Message::plain(Role::Assistant, "");
     message.rest_mut().insert("tool_calls".into(), calls.iter().map(call).collect());
     message
@@ -104,7 +102,11 @@ impl Probe<'_> {
             Role::User => conversation(&[role]),
             Role::Assistant => conversation(&[Role::User, role, Role::User]),
             Role::Tool => {
-                vec![Message::plain(Role::User, "request"), sample_calls(&[(ID, ARGUMENTS)]), Message::result(ID, "probe2x")]
+                vec![
+                    Message::plain(Role::User, "request"),
+                    sample_calls(&[(ID, ARGUMENTS)]),
+                    Message::result(ID, "probe2x"),
+                ]
             }
             _ => conversation(&[Role::System, Role::User]),
         };
@@ -112,7 +114,9 @@ impl Probe<'_> {
         let wanted = messages.iter().find(|message| own(message.role)).map(Message::text).unwrap_or_default();
         let form = |other: Role| if own(other) { as_parts } else { !self.quirks.text[other as usize] };
         self.render(&messages, form).is_some_and(|text| {
-            text.contains(&*wanted) && !text.contains(&format!("'{wanted}'")) && !text.contains(&format!("\"text\": \"{wanted}"))
+            text.contains(&*wanted)
+                && !text.contains(&format!("'{wanted}'"))
+                && !text.contains(&format!("\"text\": \"{wanted}"))
         })
     }
 }
@@ -134,19 +138,24 @@ impl Quirks {
         let chats = probe.shows(&[User, Assistant, User]);
         let shows = |roles: &[Role]| !chats || probe.shows(roles);
         let one_call = probe.with_calls(&[(ID, ARGUMENTS)], &[]);
-        let calls = |calls: &[(&str, &str)], then: &[Role]| one_call.is_none() || probe.with_calls(calls, then).is_some();
+        let calls =
+            |calls: &[(&str, &str)], then: &[Role]| one_call.is_none() || probe.with_calls(calls, then).is_some();
         let two_calls = probe.with_calls(&[(ID, r#"{"key": "other"}"#), ("f5g6h7i8j", ARGUMENTS)], &[]);
         let values = |text: &String| text.matches("value").count();
         Self {
             system: shows(&[System, User, Assistant, User]) || shows(&[System, User]),
             second_system: shows(&[System, System, User]),
             later_system: shows(&[System, User, Assistant, System, User]) && shows(&[User, Assistant, System, User]),
-            developer: shows(&[Developer, User]) && (shows(&[System, Developer, User]) || !shows(&[System, System, User])),
-            assistant_first: shows(&[Assistant, User]) && (shows(&[System, Assistant, User]) || !shows(&[System, User])),
+            developer: shows(&[Developer, User])
+                && (shows(&[System, Developer, User]) || !shows(&[System, System, User])),
+            assistant_first: shows(&[Assistant, User])
+                && (shows(&[System, Assistant, User]) || !shows(&[System, User])),
             user_twice: shows(&[User, User]),
             assistant_twice: shows(&[User, Assistant, Assistant, User]),
             user_after_result: calls(&[(ID, ARGUMENTS)], &[User]),
-            parallel_calls: one_call.as_ref().is_none_or(|one| two_calls.is_some_and(|two| values(&two) >= values(one))),
+            parallel_calls: one_call
+                .as_ref()
+                .is_none_or(|one| two_calls.is_some_and(|two| values(&two) >= values(one))),
             any_call_id: calls(&[("call_1", ARGUMENTS)], &[]),
             any_arguments: calls(&[(ID, "{not json")], &[]),
             ..probe.quirks

@@ -106,11 +106,13 @@ impl Skeleton {
             let mut news = self.bones.iter().map(|bone| &messages[bone.index]).chain(&messages[seen..]);
             news.any(|message| message.role == Role::Tool || message.field("tool_calls").is_some())
         };
-        let Some(tests) = template.local.as_ref().or_else(|| template.local_without_calls.as_ref().filter(|_| !with_calls()))
+        let Some(tests) =
+            template.local.as_ref().or_else(|| template.local_without_calls.as_ref().filter(|_| !with_calls()))
         else {
             return Ok((Self::default(), Edit::between(old, template.render(request)?)));
         };
-        let bone = |index: usize| Bone { index, kind: tests.kind(&messages[index]), value: template.value(&messages[index]) };
+        let bone =
+            |index: usize| Bone { index, kind: tests.kind(&messages[index]), value: template.value(&messages[index]) };
 
         if !self.text.is_empty() {
             let bones = self.bones.iter().cloned().chain((seen..messages.len()).map(bone)).collect::<Vec<_>>();
@@ -132,11 +134,19 @@ impl Skeleton {
         Self { thinned_to: thin.len(), bones: thin, text: text.unwrap_or_default() }
     }
 
-    fn splice(&self, template: &Template, tests: &Tests, request: &Request, bones: &[Bone], old: &[u8]) -> Option<Edit> {
+    fn splice(
+        &self,
+        template: &Template,
+        tests: &Tests,
+        request: &Request,
+        bones: &[Bone],
+        old: &[u8],
+    ) -> Option<Edit> {
         let text = render(template, request, bones).ok()?;
         let from = common_prefix(self.text.as_bytes(), text.as_bytes());
         let removed = &self.text.as_bytes()[from..];
-        let in_tail = removed.is_empty() || (old.ends_with(removed) && from >= self.tail_start(template, tests, request)?);
+        let in_tail =
+            removed.is_empty() || (old.ends_with(removed) && from >= self.tail_start(template, tests, request)?);
         in_tail.then(|| Edit { start: old.len() - removed.len(), text, from })
     }
 

@@ -21,7 +21,9 @@ pub struct Data {
 }
 
 fn data(value: Value) -> Value {
-    value.as_object().map_or(value.clone(), |inner| Value::from_object(Data { inner: inner.clone(), json: OnceLock::new() }))
+    value
+        .as_object()
+        .map_or(value.clone(), |inner| Value::from_object(Data { inner: inner.clone(), json: OnceLock::new() }))
 }
 
 pub fn dumps(value: &Value, style: Style) -> Result<Value, Error> {
@@ -106,7 +108,9 @@ pub fn from_json(json: &Json) -> Value {
         Json::Number(number) => number.as_i128().map_or_else(|| number.as_f64().into(), Value::from),
         Json::String(text) => text.as_str().into(),
         Json::Array(items) => data(items.iter().map(from_json).collect::<Vec<_>>().into()),
-        Json::Object(fields) => data(Value::from_pairs(fields.iter().map(|(key, item)| (key.as_str(), from_json(item))))),
+        Json::Object(fields) => {
+            data(Value::from_pairs(fields.iter().map(|(key, item)| (key.as_str(), from_json(item)))))
+        }
     }
 }
 
@@ -140,7 +144,8 @@ fn object_with(object: &Json, name: &str, convert: impl Fn(&Json) -> Value) -> V
 }
 
 fn from_call(call: &Json) -> Value {
-    let arguments = |json: &Json| json.as_str().and_then(parse_arguments).map_or_else(|| from_json(json), |a| from_parsed(&a));
+    let arguments =
+        |json: &Json| json.as_str().and_then(parse_arguments).map_or_else(|| from_json(json), |a| from_parsed(&a));
     object_with(call, "function", |function| object_with(function, "arguments", arguments))
 }
 

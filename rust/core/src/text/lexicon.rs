@@ -107,7 +107,8 @@ const NEGATION: &str = "
     不 没 别 勿 甭 没有 不要 不用 不是 不能 不想 不必 不行 无需 无法 并非 从不 绝不 算了";
 
 /// Negations that also say what happens, so they are searched for.
-const REFUSAL: &str = "avoid except refuse refused decline declined reject rejected hate dislike skip 拒绝 除了 避免 讨厌 禁止";
+const REFUSAL: &str =
+    "avoid except refuse refused decline declined reject rejected hate dislike skip 拒绝 除了 避免 讨厌 禁止";
 
 const RULE: &str = "
     must mustn't never always allergic allergy allergies intolerant vegetarian vegan mandatory essential important

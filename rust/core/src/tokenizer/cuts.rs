@@ -45,10 +45,13 @@ impl Cuts {
 
         let mut ends_word = [0; 128];
         if by_words {
-            let breaks = (0..128u8).filter(|&byte| byte == b' ' || byte.is_ascii_punctuation() && !b"'_".contains(&byte));
+            let breaks =
+                (0..128u8).filter(|&byte| byte == b' ' || byte.is_ascii_punctuation() && !b"'_".contains(&byte));
             let breaks = breaks.fold(0, |set, byte| set | 1u128 << byte);
             (b'a'..=b'z').for_each(|letter| ends_word[usize::from(letter)] = breaks);
-            for pair in added.iter().flat_map(|token| token.content.as_bytes().windows(2)).filter(|pair| pair.is_ascii()) {
+            for pair in
+                added.iter().flat_map(|token| token.content.as_bytes().windows(2)).filter(|pair| pair.is_ascii())
+            {
                 ends_word[usize::from(pair[0])] &= !(1 << pair[1]);
             }
         }

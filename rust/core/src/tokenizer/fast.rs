@@ -60,7 +60,8 @@ impl Fast {
         file["post_processor"] = Json::Null;
         tk_convert::canonicalize_value(&mut file).ok()?;
         let pipeline = std::panic::catch_unwind(|| tk_serialize::from_json(&file.to_string()).ok()).ok()??;
-        let options = EncodeOptions { padding: Override::Off, truncation: Override::Off, ..EncodeOptions::no_specials() };
+        let options =
+            EncodeOptions { padding: Override::Off, truncation: Override::Off, ..EncodeOptions::no_specials() };
         let fast = Self { pipeline, options };
 
         let bytes = (0..=0x7ff).filter_map(char::from_u32).collect();
