@@ -28,7 +28,7 @@ def configured(config: Path | None, **overrides: Any) -> ContextManager:
 
 
 def sliding_window(like: ContextManager) -> ContextManager:
-    return _baseline(like, strategy="window", budget=like.settings.budget, high_watermark=1, low_watermark=1)
+    return _baseline(like, strategy="window", budget=like.settings.budget, high_watermark=1, low_watermark=0.999999)
 
 
 def full_history(like: ContextManager) -> ContextManager:
