@@ -13,6 +13,7 @@ from typing import NamedTuple, TypeVar
 
 from ctxmode import _core
 from ctxmode._flow import Flow
+from ctxmode._stats import Stats
 from ctxmode.errors import ContextError, StoreError
 from ctxmode.stores import AsyncStore, Key, Store, Tail
 from ctxmode.stores._memory import MemoryStore
@@ -37,16 +38,23 @@ def empty(engine: _core.Engine) -> Head:
 
 
 class Log:
-    __slots__ = ("checkpoints", "engine", "head", "key", "layer", "store", "ttl")
+    __slots__ = ("checkpoints", "engine", "head", "key", "layer", "stats", "store", "ttl")
 
     def __init__(
-        self, engine: _core.Engine, store: Store | AsyncStore, key: Key, ttl: float | None, layer: _core.Layer | None
+        self,
+        engine: _core.Engine,
+        store: Store | AsyncStore,
+        key: Key,
+        ttl: float | None,
+        layer: _core.Layer | None,
+        stats: Stats,
     ) -> None:
         self.engine = engine
         self.store = store
         self.key = key
         self.ttl = ttl
         self.layer = layer
+        self.stats = stats
         self.checkpoints = not isinstance(store, MemoryStore)
         self.head = empty(engine)
 
@@ -78,7 +86,10 @@ class Log:
                     tail = None
             if tail is None:
                 self.head = head = Head(log_id, after)
+                if records:
+                    self.stats.committed(self.key, context, after)
                 return result, head
+            self.stats.count("conflicts")
             yield from self._catch_up(head, tail)
 
     def look(self, read: Callable[[_core.Context], T]) -> Flow[T]:

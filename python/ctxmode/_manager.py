@@ -7,11 +7,13 @@ from functools import cached_property, partial
 from typing import Any, TypeVar
 
 from ctxmode import _checks, _core, _models, _settings, _snapshot
+from ctxmode._background import Background
 from ctxmode._batch import Batch, run_batch
 from ctxmode._flow import run
 from ctxmode._log import Log
 from ctxmode._session import AsyncSession, Session, _Flows
 from ctxmode._settings import Mode, Settings
+from ctxmode._stats import Stats
 from ctxmode.errors import SettingsError
 from ctxmode.stores import AsyncStore, Key, Store, open_async, open_store
 
@@ -34,6 +36,8 @@ class ContextManager:
         self._model = _models.load(given.model, template, given.template_args)
         self._engine = _core.Engine(self._model, _settings.for_core(given))
         self._store = open_store(given.store)
+        self._stats = Stats(self._engine, given.namespace)
+        self._background = Background(given, self._stats)
 
     @classmethod
     def from_file(cls, path: str | os.PathLike[str], **overrides: Any) -> "ContextManager":
@@ -98,8 +102,21 @@ class ContextManager:
         """Rebuilds a stored request byte for byte, whatever the settings are now. Raises `NotFoundError`."""
         return run(_snapshot.rebuild(self._store, self._settings.namespace, request_id))
 
+    def rule_for(self, key: str) -> _settings.Rule:
+        """The rule that decides a slot's key: one of the setting `rules`, or a built-in one."""
+        return _settings.Rule(**self._engine.rule(_checks.text("a slot's key", key)))
+
+    def stats(self) -> dict[str, float]:
+        """Counts of what this manager has done in this process."""
+        return self._stats.read()
+
+    def wait(self, timeout: float | None = None) -> bool:
+        """Waits for the hooks that are running to commit. Says whether they all ended in time."""
+        return self._background.wait(timeout)
+
     def close(self) -> None:
-        """Releases the store's connections."""
+        """Finishes or cancels background work, and releases the store's connections."""
+        self._background.close()
         self._store.close()
 
     def __enter__(self) -> "ContextManager":
@@ -132,7 +149,7 @@ class ContextManager:
             store = open_async() if kind is AsyncSession else open_store()
         else:
             store, ttl = self._async_store if kind is AsyncSession else self._store, self._settings.ttl or ttl
-        return kind(self, Log(self._engine, store, key, ttl, layer), mode)
+        return kind(self, Log(self._engine, store, key, ttl, layer, self._stats), mode)
 
 
 def _layer(system: str | None, tools: object) -> _core.Layer | None:

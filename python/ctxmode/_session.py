@@ -4,11 +4,12 @@ from collections.abc import Iterable
 from functools import partial
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from ctxmode import _checks, _core, _ids, _usage
+from ctxmode import _checks, _core, _ids, _results, _usage
 from ctxmode._flow import Flow, run, run_async
 from ctxmode._log import Log
 from ctxmode._prompt import Prompt
 from ctxmode._settings import Mode
+from ctxmode._slots import AsyncSlots, Slots
 from ctxmode.errors import SettingsError, StoreError
 
 if TYPE_CHECKING:
@@ -40,18 +41,20 @@ class _Flows:
     def __repr__(self) -> str:
         return f"{type(self).__name__}(user={self.user!r}, id={self.id!r}, mode={self.mode!r})"
 
-    def _add(self, messages: tuple[object, ...]) -> Flow[object]:
-        return self._log.update(lambda draft: draft.add(messages))
+    def _add(self, messages: tuple[object, ...]) -> Flow[None]:
+        start, head = yield from self._log.update(lambda draft: draft.add(messages))
+        self._manager._background.added(self._log, head, start)
 
-    def _sync(self, messages: Iterable[object]) -> Flow[object]:
+    def _sync(self, messages: Iterable[object]) -> Flow[None]:
         listed = messages if isinstance(messages, str | dict) or not isinstance(messages, Iterable) else list(messages)
-        return self._log.update(lambda draft: draft.sync(listed))
+        start, head = yield from self._log.update(lambda draft: draft.sync(listed))
+        self._manager._background.added(self._log, head, start)
 
     def _prompt(self, request_id: str | None) -> Flow[Prompt]:
         log = self._log
         if request_id is not None and not (isinstance(request_id, str) and request_id and request_id.isprintable()):
             raise SettingsError("request_id must be printable text, and not empty")
-        (served, _), head = yield from log.update(lambda draft: draft.serve(request_id))
+        served, head = yield from self._manager._background.serve(log, request_id)
         prompt = Prompt(served, log.key, head.log_id)
         if request_id is not None:
             alias = _ids.alias(log.key.namespace, request_id)
@@ -80,6 +83,11 @@ class Session(_Flows):
 
     __slots__ = ()
 
+    @property
+    def slots(self) -> Slots:
+        """A mutable mapping of the active values. A key without a dot lives under "entity."."""
+        return Slots(self._log)
+
     def add(self, *messages: object) -> None:
         """Adds OpenAI chat messages, as dicts or SDK objects: all of them or none."""
         run(self._add(messages))
@@ -100,6 +108,14 @@ class Session(_Flows):
         """The whole history, as it was added."""
         return run(self._messages())
 
+    def tool_result(self, handle: str) -> str:
+        """The whole text of a tool result that prompts show shortened or masked, by its handle, such as "result-12"."""
+        return run(_results.read(self._log, handle))
+
+    def answer_result_call(self, call: object) -> dict[str, Any]:
+        """The tool message that answers the model's call of `RESULT_TOOL`, ready for `add`."""
+        return run(_results.answer(self._log, call))
+
     def fork(self, id: str | None = None, *, mode: Mode | None = None) -> "Session":
         """An independent copy, under a new id."""
         return run(self._fork(id, mode))
@@ -118,6 +134,10 @@ class AsyncSession(_Flows):
 
     __slots__ = ()
 
+    @property
+    def slots(self) -> AsyncSlots:
+        return AsyncSlots(self._log)
+
     async def add(self, *messages: object) -> None:
         await run_async(self._add(messages))
 
@@ -132,6 +152,12 @@ class AsyncSession(_Flows):
 
     async def messages(self) -> list[Any]:
         return await run_async(self._messages())
+
+    async def tool_result(self, handle: str) -> str:
+        return await run_async(_results.read(self._log, handle))
+
+    async def answer_result_call(self, call: object) -> dict[str, Any]:
+        return await run_async(_results.answer(self._log, call))
 
     async def fork(self, id: str | None = None, *, mode: Mode | None = None) -> "AsyncSession":
         return await run_async(self._fork(id, mode))

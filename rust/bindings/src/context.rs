@@ -128,12 +128,12 @@ impl Draft {
 
 #[pymethods]
 impl Draft {
-    fn add(&mut self, messages: &Bound<PyAny>) -> PyResult<()> {
+    fn add(&mut self, messages: &Bound<PyAny>) -> PyResult<usize> {
         let (draft, (read, bytes)) = (self.get()?, convert::messages(messages).map_err(raise)?);
         run(messages.py(), bytes > HEAVY_BYTES, || draft.add(read))
     }
 
-    fn sync(&mut self, messages: &Bound<PyAny>) -> PyResult<()> {
+    fn sync(&mut self, messages: &Bound<PyAny>) -> PyResult<usize> {
         let (draft, (read, bytes)) = (self.get()?, convert::messages(messages).map_err(raise)?);
         run(messages.py(), bytes > HEAVY_BYTES * 16, || draft.sync(read))
     }

@@ -13,12 +13,13 @@ use crate::prompt::blocks;
 use crate::state::Layer;
 
 impl Draft {
-    pub fn add(&mut self, messages: Vec<Message>) -> Result<()> {
+    /// Returns the index of the first new message, as `sync` does.
+    pub fn add(&mut self, messages: Vec<Message>) -> Result<usize> {
         self.add_from(0, messages)
     }
 
     /// Makes the history equal `messages`: rewinds to where they differ, and adds the rest.
-    pub fn sync(&mut self, messages: Vec<Message>) -> Result<()> {
+    pub fn sync(&mut self, messages: Vec<Message>) -> Result<usize> {
         let (engine, state) = (&self.context.engine, &self.context.state);
         let agrees = |own: &Message, given: &Message| same(own, given) || same(own, &filtered(engine, given.clone()));
         let pairs = state.history.since(0)?.iter().zip(&messages);
@@ -48,7 +49,8 @@ impl Draft {
         Ok(())
     }
 
-    fn add_from(&mut self, first: usize, messages: Vec<Message>) -> Result<()> {
+    fn add_from(&mut self, first: usize, messages: Vec<Message>) -> Result<usize> {
+        let start = self.context.state.len();
         let (lead, is_many) = (self.context.state.lead.len(), messages.len() > 1);
         for (place, message) in messages.into_iter().enumerate().skip(first) {
             self.add_one(message).map_err(|error| if is_many { error.in_message(place) } else { error })?;
@@ -57,7 +59,7 @@ impl Draft {
         if self.context.state.lead.len() > lead {
             self.context.engine.fixed(&self.context.state)?;
         }
-        Ok(())
+        Ok(start)
     }
 
     fn add_one(&mut self, message: Message) -> Result<()> {
