@@ -1,0 +1,46 @@
+# Every target sets up what it needs in .venv. The machine needs Python 3.10 or later, Rust and make.
+PYTHON ?= python3
+BIN := $(CURDIR)/.venv/bin
+export VIRTUAL_ENV := $(CURDIR)/.venv
+export PYO3_PYTHON := $(BIN)/python
+export PATH := $(BIN):$(PATH)
+INSTALL := $(BIN)/uv pip install --quiet
+SOURCES := $(shell find rust -name '*.rs' -o -name Cargo.toml) Cargo.toml Cargo.lock pyproject.toml
+
+.PHONY: demo test lint wheel bench fuzz
+
+demo: .venv/built
+	$(BIN)/ctxmode replay examples/support.jsonl
+
+test: .venv/built .venv/group-test
+	cargo test --quiet --package ctxmode-core
+	$(BIN)/pytest --quiet --numprocesses auto --maxprocesses 4 --dist worksteal
+
+lint: .venv/built .venv/group-test .venv/group-lint
+	cargo fmt --all --check
+	cargo clippy --quiet --workspace --all-targets -- --deny warnings
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/python -m mypy.stubtest ctxmode._core
+
+wheel: .venv/built
+	$(BIN)/maturin build --release --out dist
+
+# DATA is a folder of dialogues; docs/benchmarks.md says which.
+bench: .venv/built .venv/group-bench
+	$(BIN)/python benches/run.py $(if $(DATA),--data $(DATA))
+
+.venv/created:
+	$(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install --quiet --disable-pip-version-check uv 'maturin>=1.9,<2'
+	touch $@
+
+.venv/built: .venv/created $(SOURCES)
+	@echo "Building the Rust core. The first time takes a few minutes."
+	$(BIN)/maturin develop --release --uv --quiet
+	touch $@
+
+.venv/group-%: .venv/created pyproject.toml
+	$(INSTALL) --group $*
+	touch $@

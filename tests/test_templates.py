@@ -1,0 +1,99 @@
+"""Text and ids equal those of `transformers` on every turn, for every template, across compactions."""
+
+import os
+
+import pytest
+from chat import TOOLS, assert_follows, assert_valid, assistant, calls, play, result, rounds, system, tool_rounds, user
+from models import SMOLLM, assert_exact, qwen, rendered, template, templates
+
+from ctxmode import ContextManager, TemplateError
+
+NAMES = sorted(file.stem for file in templates().iterdir())
+
+
+def renders(source, messages, tools=None):
+    def as_parts(message):
+        text = message["content"]
+        return message | {"content": [{"type": "text", "text": text}]} if text else message
+
+    for form in (messages, [as_parts(message) for message in messages]):
+        try:
+            return bool(rendered(qwen(), form, tools, chat_template=source))
+        except Exception:
+            continue
+    return False
+
+
+def check(source, messages, room, **settings):
+    floor = ContextManager(qwen(), chat_template=source, budget=10**6, **settings).session()
+    floor.add(user("hi"))
+    budget = floor.prompt().tokens + room
+    before = None
+    for prompt in play(ContextManager(qwen(), chat_template=source, budget=budget, **settings).session(), messages):
+        assert_exact(qwen(), prompt, chat_template=source)
+        assert_valid(prompt.messages)
+        assert_follows(prompt, before)
+        assert prompt.tokens <= budget
+        if before:
+            assert prompt.reused == len(os.path.commonprefix([prompt.token_ids.tolist(), before.token_ids.tolist()]))
+        before = prompt
+    return before
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_plain_chat_is_exact(name):
+    assert renders(template(name), [user("hi")])
+    assert check(template(name), rounds(24), 600, system="Be brief.").epoch > 0
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_odd_sequences_are_made_valid(name):
+    messages = [
+        *(system("One."), {"role": "developer", "content": "Two."}, assistant("Welcome!"), user("a"), user(" \n b ")),
+        *(assistant("c"), assistant("<think>\nhm\n</think>\n\nd"), user([{"type": "text", "text": "e <&> 'f'"}])),
+        *(assistant(""), system("Three."), user(""), assistant("g\n"), user("h", name="ann"), *rounds(2)[1:]),
+    ]
+    assert "Welcome!" in check(template(name), messages, 2000).text
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_tool_calls_are_exact(name):
+    source = template(name)
+    if not renders(source, [user("hi"), calls("a1b2c3d4e"), result("a1b2c3d4e")], TOOLS):
+        with pytest.raises(TemplateError):
+            check(source, tool_rounds(4), 900, tools=TOOLS)
+        return
+    odd = [user("x"), calls("bad", arguments="{not json"), result("bad"), calls("lost"), user("y"), assistant("z")]
+    check(source, tool_rounds(10) + odd + tool_rounds(2, seed=1), 1500, tools=TOOLS)
+
+
+def test_a_model_from_the_hub_is_exact():
+    for prompt in play(ContextManager(SMOLLM, budget=500).session(), rounds(30)):
+        assert_exact(SMOLLM, prompt)
+    assert prompt.epoch > 0
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        "{{ messages|length }}{% for m in messages %}{{ m.content }}\n{% endfor %}",
+        "{% for m in messages %}{{ loop.index }}: {{ m.content }}\n{% endfor %}",
+        "{% for m in messages %}{{ m.content[:5] if loop.revindex > 9 else m.content }}\n{% endfor %}",
+        "{% for m in messages %}{{ m.content }}{{ '!' if loop.index0 % 7 == 6 }}\n{% endfor %}",
+        "{% for m in messages|reverse %}{{ m.content }}\n{% endfor %}",
+        "{% for m in messages[-11:] %}{{ m.content }}\n{% endfor %}",
+        "{% set n = namespace(c=0) %}{% for m in messages %}{% set n.c = n.c + m.content|length %}{{ m.content }}"
+        "{{ '#' if n.c > 1500 }}\n{% endfor %}",
+        "{% for m in messages %}{{ m.content|upper if 'window 7' in messages[-1].content else m.content }}{% endfor %}",
+        "{% for m in messages %}{{ m.content }}{{ '*' if messages|length > 60 }}{% endfor %}",
+    ],
+)
+def test_a_template_that_depends_on_the_whole_history_stays_exact(source):
+    check(source, [*rounds(30), user("window 7"), assistant("ok"), *rounds(6, seed=1)], 10_000)
+
+
+def test_template_arguments_reach_the_template():
+    session = ContextManager(qwen(), chat_template=template("qwen3"), template_args={"enable_thinking": False}).session()
+    session.add(user("hi"))
+    assert_exact(qwen(), session.prompt(), chat_template=template("qwen3"), enable_thinking=False)
+    assert session.prompt().text.endswith("</think>\n\n")
