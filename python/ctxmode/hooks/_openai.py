@@ -9,10 +9,11 @@ import inspect
 import json
 import unicodedata
 from collections.abc import Awaitable, Callable, Sequence
+from functools import partial
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from ctxmode.errors import SettingsError
-from ctxmode.hooks._protocols import Extraction, Turns
+from ctxmode.hooks._protocols import Extraction, Turns, text_of
 
 if TYPE_CHECKING:
     from openai import AsyncOpenAI, OpenAI
@@ -52,6 +53,7 @@ _SECTIONS = {"constraints": "Constraints", "rejected": "Rejected", "facts": "Fac
 class _Endpoint:
     def __init__(self, model: str, *, client: OpenAI | AsyncOpenAI | None = None, **options: Any) -> None:
         """Use ``model`` through ``client``, by default ``openai.OpenAI()``. ``options`` go into every request."""
+        self._has_own_client = client is None
         if client is None:
             try:
                 import openai
@@ -60,6 +62,10 @@ class _Endpoint:
             client = openai.OpenAI()
         self._client = client
         self._options = {"model": model, **options}
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # A client does not pickle, but the default one can be made again.
+        return partial(type(self), client=None if self._has_own_client else self._client, **self._options), ()
 
     def _ask(self, instructions: str, material: dict[str, Any], name: str, schema: dict[str, Any], limit: int) -> Any:
         request: dict[str, Any] = {
@@ -137,9 +143,7 @@ def _object(properties: dict[str, Any]) -> dict[str, Any]:
 
 def _readable(message: dict[str, Any]) -> dict[str, Any]:
     """The role, text and calls of a message, without its media."""
-    content = message.get("content") or ""
-    text = content if isinstance(content, str) else "\n".join(part["text"] for part in content if "text" in part)
-    readable = {"role": message["role"], "text": text}
+    readable = {"role": message["role"], "text": text_of(message)}
     if calls := message.get("tool_calls"):
         readable["calls"] = [call.get("function", call) for call in calls]
     return readable

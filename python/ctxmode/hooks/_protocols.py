@@ -58,3 +58,12 @@ class Embedder(Protocol):
     """Returns one vector for each text, all of one length: lists of floats, or a two-dimensional array."""
 
     def __call__(self, texts: list[str], /) -> Iterable[Iterable[float]] | Awaitable[Iterable[Iterable[float]]]: ...
+
+
+def text_of(message: dict[str, Any]) -> str:
+    """The text of a chat message, without its media."""
+    content = message.get("content") or ""
+    if isinstance(content, str):
+        return content
+    texts = (part.get("text") if isinstance(part, dict) else part for part in content)
+    return "\n".join(text for text in texts if isinstance(text, str))

@@ -83,6 +83,8 @@ impl Context {
             }
             index.push(&passage);
         }
+        // Similarities are to the last message, which is left out because nothing is more like it than itself.
+        let similar = if similar.len() == newest + 1 { &similar[..newest] } else { &[] };
         let mut hits = Vec::new();
         for hit in index.search(query, state.start(), similar, HITS) {
             let passage = state.entry(hit)?.passage(hit);

@@ -83,7 +83,7 @@ impl Index {
     /// At most `most` of the messages below `evicted`, best first, or none if the query does not call for any.
     ///
     /// The query is a message that has not been pushed yet. `similar` is empty, or an embedder's similarity to the
-    /// query for each message.
+    /// query for each message, with NaN where it has none.
     pub fn search(&self, query: &str, evicted: usize, similar: &[f32], most: usize) -> Vec<usize> {
         let evicted = evicted.min(self.len());
         if evicted == 0 {

@@ -157,10 +157,12 @@ impl<'a> Search<'a> {
 
     /// Each similarity in standard deviations above their mean, which compares across embedders as cosines do not.
     fn deviations(&self) -> impl Iterator<Item = f32> {
-        let size = self.similar.len() as f32;
-        let mean = self.similar.iter().sum::<f32>() / size;
-        let spread = (self.similar.iter().map(|value| (value - mean).powi(2)).sum::<f32>() / size).sqrt();
-        self.similar.iter().map(move |value| if spread > 0.0 { (value - mean) / spread } else { 0.0 })
+        let known = self.similar.iter().filter(|value| value.is_finite());
+        let size = known.clone().count() as f32;
+        let mean = known.clone().sum::<f32>() / size;
+        let spread = (known.map(|value| (value - mean).powi(2)).sum::<f32>() / size).sqrt();
+        let deviation = move |value: &f32| (value - mean) / spread;
+        self.similar.iter().map(deviation).map(|above| if above.is_finite() { above } else { 0.0 })
     }
 
     /// The message most like the query, if it is evicted and far ahead of the usual.

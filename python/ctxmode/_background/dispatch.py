@@ -1,0 +1,114 @@
+"""Decides which hook has work after each `add` and `prompt`, and ends that work."""
+
+import asyncio
+from concurrent import futures
+from functools import partial
+from typing import TYPE_CHECKING
+
+from ctxmode import _core
+from ctxmode._background.jobs import Origin, extract, summarize
+from ctxmode._background.lanes import Home, Job, Lane
+from ctxmode._flow import Flow
+from ctxmode._log import Head, Log
+from ctxmode._settings import Settings
+from ctxmode._stats import Stats
+
+if TYPE_CHECKING:
+    from ctxmode._background.vectors import Vectors
+
+#: Of a history that is added at once, the extractor reads the user's among this many of the newest messages.
+_MOST_EXTRACTED = 64
+#: How long closing waits before it cancels.
+_GRACE = 2.0
+
+
+class _UnreadyError(Exception):
+    """The prompt being drafted may recall something, and the embedder has not answered yet."""
+
+    def __init__(self, head: Head) -> None:
+        self.head = head
+
+
+class Dispatcher:
+    def __init__(self, settings: Settings, stats: Stats) -> None:
+        self._settings = settings
+        self._stats = stats
+        lane = partial(Lane, timeout=settings.hook_timeout, concurrency=settings.hook_concurrency, stats=stats)
+        self._lanes = self._summaries, self._extractions, embeddings = (
+            lane("summarizer"),
+            lane("extractor"),
+            lane("embedder"),
+        )
+        self.vectors: Vectors | None = None
+        if settings.embedder is not None and settings.strategy == "layered" and settings.recall_tokens != 0:
+            from ctxmode._background import vectors
+
+            self.vectors = vectors.Vectors(settings.embedder, embeddings)
+
+    def added(self, log: Log, head: Head, start: int) -> None:
+        extractor, length = self._settings.extractor, head.context.length
+        if extractor is not None and (new := _users(head, max(start, length - _MOST_EXTRACTED))):
+            origin, lane = Origin(log, head), self._extractions
+            lane.start(partial(extract, origin, lane, extractor, self._settings, new), origin.home)
+        if self.vectors and start < length and _users(head, length - 1):
+            self.vectors.ask(Origin(log, head))
+
+    def serve(self, log: Log, request_id: str | None) -> Flow[tuple[_core.Prompt, Head]]:
+        summarizer, vectors, lane = self._settings.summarizer, self.vectors, self._summaries
+        # With a full queue nothing is planned, and the next plan takes in these turns too.
+        summarizes = summarizer is not None and not lane.is_full
+
+        def change(may_wait: bool, draft: _core.Draft) -> tuple[_core.Prompt, tuple[int, int, int] | None]:
+            head = log.head
+            similar = vectors.similar(log.key, head) if vectors else None
+            served, plan = draft.serve(request_id, summarizes, similar)
+            # Nothing has left the prompt in the first epoch.
+            if vectors and may_wait and similar is None and served.epoch and _users(head, head.context.length - 1):
+                raise _UnreadyError(head)
+            return served, plan
+
+        try:
+            (served, plan), head = yield from log.update(partial(change, True))
+        except _UnreadyError as unready:
+            if vectors and not (yield from vectors.wait(Origin(log, unready.head))):
+                self._stats.count("embedder_late")
+            (served, plan), head = yield from log.update(partial(change, False))
+        if plan and summarizer is not None:
+            origin = Origin(log, head)
+            lane.start(partial(summarize, origin, lane, summarizer, plan), origin.home)
+        return served, head
+
+    def wait(self, timeout: float | None) -> bool:
+        jobs = self._jobs()
+        futures.wait([job for job, home in jobs.items() if _can_go_on(home)], timeout)
+        return all(job.done() for job in jobs)
+
+    def close(self) -> None:
+        self.wait(_GRACE)
+        for job in self._jobs():
+            job.cancel()
+
+    async def aclose(self) -> None:
+        if jobs := [asyncio.wrap_future(job) for job in self._jobs()]:
+            await asyncio.wait(jobs, timeout=_GRACE)
+        for job in self._jobs():
+            job.cancel()
+
+    def _jobs(self) -> dict[Job, Home]:
+        return {job: home for lane in self._lanes for job, home in lane.jobs().items()}
+
+
+def _users(head: Head, start: int) -> list[int]:
+    """The indexes of the user's messages from `start` on."""
+    messages = head.context.messages(start, head.context.length) if start >= 0 else []
+    return [index for index, message in enumerate(messages, start) if message["role"] == "user"]
+
+
+def _can_go_on(home: Home) -> bool:
+    """Whether a job can end while this thread blocks, which it cannot if it needs this thread's loop."""
+    if home is None or home.is_closed():
+        return True
+    try:
+        return home.is_running() and home is not asyncio.get_running_loop()
+    except RuntimeError:
+        return True
