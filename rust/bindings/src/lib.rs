@@ -5,6 +5,7 @@ mod convert;
 mod engine;
 mod errors;
 mod prompt;
+mod tally;
 
 #[pyo3::pymodule]
 mod _core {
@@ -16,4 +17,6 @@ mod _core {
     use crate::errors::NeedsHistoryError;
     #[pymodule_export]
     use crate::prompt::Prompt;
+    #[pymodule_export]
+    use crate::tally::Tally;
 }

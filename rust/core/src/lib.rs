@@ -25,7 +25,7 @@ mod text;
 mod tokenizer;
 
 pub use batch::{Batch, BatchOptions, Conversation, batch};
-pub use context::{Commit, Context, Draft, Prompt, Serving, Summarized};
+pub use context::{Commit, Context, Draft, Prompt, Serving, Summarized, Tally};
 pub use engine::Engine;
 pub use error::{Error, Result};
 pub use log::{Stamp, stored_settings};

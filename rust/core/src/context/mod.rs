@@ -8,6 +8,7 @@ mod notes;
 mod serve;
 mod served;
 mod summaries;
+mod tally;
 
 use std::sync::Arc;
 
@@ -24,6 +25,8 @@ use crate::state::{Request, State};
 pub use serve::Serving;
 pub use served::Prompt;
 pub use summaries::Summarized;
+pub use tally::Tally;
+use tally::{Counted, News};
 
 /// A checkpoint is made at the first prompt that comes this many records after the last one.
 const CHECKPOINT_EVERY: usize = 128;
@@ -45,6 +48,8 @@ pub struct Context {
     view: Option<Arc<View>>,
     /// Covers a prefix of the history, and grows when recall needs it. It holds only messages that the log has.
     index: Arc<Mutex<Index>>,
+    /// What the last commit in this process did.
+    news: News,
 }
 
 /// A context with events that are not in the log yet.
@@ -79,6 +84,7 @@ impl Context {
             changed: true,
             view: None,
             index: Arc::default(),
+            news: News::default(),
         }
     }
 
@@ -168,6 +174,7 @@ impl Context {
             engine: self.engine.clone(),
             state: self.state.clone(),
             view: view.clone().map(Into::into).unwrap_or_default(),
+            counted: Counted::after(self.previous.as_deref(), &self.state),
             request,
             position,
             previous,
@@ -193,6 +200,7 @@ impl Draft {
         if self.new_settings {
             self.events.insert(0, Event::Open(self.context.state.clock));
         }
+        self.context.news = self.news();
         let record = log::events_record(self.stamp, &self.events)?;
         self.context.position = self.context.position.saturating_add(1);
         Ok(Some(Commit { context: self.context, new_settings: self.new_settings, record }))

@@ -4,6 +4,7 @@ use std::sync::{Arc, OnceLock};
 
 use serde::Serialize;
 
+use super::tally::Counted;
 use crate::engine::Engine;
 use crate::error::{Error, Result};
 use crate::message::{Json, Message};
@@ -17,6 +18,7 @@ pub struct Prompt {
     pub(super) state: State,
     /// A prompt that was read from the log is built only if someone looks at it.
     pub(super) view: OnceLock<Arc<View>>,
+    pub(super) counted: Counted,
     pub(super) request: Request,
     /// How many records the log had with it, and with the prompt before it.
     pub position: usize,
@@ -27,11 +29,11 @@ pub struct Prompt {
 /// A prompt's tokens by layer. They add up to its count.
 #[derive(Serialize)]
 pub struct Layers {
-    system: usize,
-    slots: usize,
-    summary: usize,
-    turns: usize,
-    notes: usize,
+    pub(super) system: usize,
+    pub(super) slots: usize,
+    pub(super) summary: usize,
+    pub(super) turns: usize,
+    pub(super) notes: usize,
 }
 
 #[derive(Serialize)]
@@ -108,22 +110,6 @@ impl Prompt {
             let model = &self.engine.settings.model;
             Error::Model(format!("{model} is hosted and its prompt format is not public, so a prompt has messages but no text or token ids"))
         })
-    }
-
-    /// Where two layers share a token, it counts for the turns.
-    pub fn layers(&self) -> Result<Layers> {
-        let (window, mut left) = (&self.state.window, self.tokens());
-        let mut take = |tokens: usize| {
-            let taken = tokens.min(left);
-            left -= taken;
-            taken
-        };
-        let count = |text: &str| self.engine.count(text);
-        let system = take(self.view()?.fixed.tokens);
-        let slots = take(count(&blocks::memory(&window.slots, "")));
-        let summary = take(count(&blocks::memory(&window.slots, &window.summary)).saturating_sub(slots));
-        let notes = take(self.state.notes.iter().map(|note| count(&note.text)).sum());
-        Ok(Layers { system, slots, summary, notes, turns: left })
     }
 
     pub fn account(&self) -> Result<Account<'_>> {
