@@ -10,4 +10,4 @@ mod shorten;
 pub use clean::clean;
 pub use json::keep_fields;
 pub use redact::Redactor;
-pub use shorten::shorten;
+pub use shorten::{page, shorten};

@@ -48,6 +48,22 @@ pub fn shorten(text: &str, limit: usize, count: &dyn Fn(&str) -> usize) -> Strin
         .unwrap_or_default()
 }
 
+/// As much of a text from character `offset` on as passes `fits`, with a mark that says where to read on.
+///
+/// A page is never empty before the end, so that a reader gets there under any limit.
+pub fn page(text: &str, offset: usize, limit: usize, fits: &dyn Fn(&str) -> bool) -> String {
+    let rest = text.char_indices().nth(offset).map_or("", |(at, _)| &text[at..]);
+    let (most, total) = (limit.saturating_mul(BYTES_PER_TOKEN), offset + rest.chars().count());
+    if rest.len() <= most && fits(rest) {
+        return rest.to_owned();
+    }
+    let draft = |bytes: usize| match rest.split_at(rest.ceil_char_boundary(bytes + 1)) {
+        (all, "") => all.to_owned(),
+        (part, _) => format!("{part}\n[continues at offset {} of {total}]", offset + part.chars().count()),
+    };
+    largest(most.min(rest.len()), draft, fits).unwrap_or_else(|| draft(0))
+}
+
 /// A number up to `most` that passes, and the largest if all smaller ones pass too.
 fn search(most: usize, passes: impl Fn(usize) -> bool) -> Option<usize> {
     let (mut good, mut bad) = (passes(0).then_some(0)?, most + 1);
