@@ -117,7 +117,7 @@ impl Default for Rules {
         Self {
             listed: vec![
                 rule("constraint.*", Lifetime::Session, Decay::None),
-                rule("user.preference.*", Lifetime::Session, Decay::None),
+                rule("user.*", Lifetime::Forever, Decay::None),
                 rule("task.*", Lifetime::Task, Decay::Linear),
             ],
             given: 0,
