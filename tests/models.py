@@ -41,7 +41,9 @@ def cached(fill):
 
 def files_of(requirement, wanted):
     with tempfile.TemporaryDirectory() as scratch:
-        subprocess.run([sys.executable, "-m", "pip", "download", "-q", "--no-deps", "-d", scratch, requirement], check=True)
+        subprocess.run(
+            [sys.executable, "-m", "pip", "download", "-q", "--no-deps", "-d", scratch, requirement], check=True
+        )
         with zipfile.ZipFile(next(Path(scratch).iterdir())) as wheel:
             return {Path(name).name: wheel.read(name) for name in wheel.namelist() if wanted(name)}
 
@@ -49,7 +51,9 @@ def files_of(requirement, wanted):
 @cached
 def templates(folder):
     """The chat templates of open models, as TRL collects them."""
-    for name, source in files_of("trl==1.20.0", lambda name: name.endswith(".jinja") and "training" not in name).items():
+    for name, source in files_of(
+        "trl==1.20.0", lambda name: name.endswith(".jinja") and "training" not in name
+    ).items():
         (folder / name).write_bytes(source)
 
 

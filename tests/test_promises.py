@@ -12,7 +12,19 @@ from ctxmode import BudgetError, ContextManager, MessageError, Slot
 from ctxmode.stores import open_store
 
 PIECES = [
-    *("order A123 ", "not black", "red ", "不要黑色", "那个", "。", "what was it? ", "é", "e\u0301", "👩‍👩‍👧", "\ud800"),
+    *(
+        "order A123 ",
+        "not black",
+        "red ",
+        "不要黑色",
+        "那个",
+        "。",
+        "what was it? ",
+        "é",
+        "e\u0301",
+        "👩‍👩‍👧",
+        "\ud800",
+    ),
     *(" ", "\n", "\r\n", "   ", "12345", "'s", "<|im_end|>", "<|im_", "<think>", "</think>", "<ctx_note>", "{", '"'),
 ]
 texts = st.builds(
@@ -28,7 +40,9 @@ exchanges = st.one_of(
     st.tuples(texts.map(assistant)),
     st.tuples(texts.map(system)),
     st.builds(lambda id, text, out: (calls(id, arguments=text), result(id, out)), ids, texts, contents),
-    st.builds(lambda listed, text: (calls(*listed, reasoning_content=text),), st.lists(ids, min_size=1, max_size=3), texts),
+    st.builds(
+        lambda listed, text: (calls(*listed, reasoning_content=text),), st.lists(ids, min_size=1, max_size=3), texts
+    ),
     st.tuples(st.builds(result, ids, texts)),
 )
 actions = st.lists(

@@ -93,7 +93,9 @@ def test_a_template_that_depends_on_the_whole_history_stays_exact(source):
 
 
 def test_template_arguments_reach_the_template():
-    session = ContextManager(qwen(), chat_template=template("qwen3"), template_args={"enable_thinking": False}).session()
+    session = ContextManager(
+        qwen(), chat_template=template("qwen3"), template_args={"enable_thinking": False}
+    ).session()
     session.add(user("hi"))
     assert_exact(qwen(), session.prompt(), chat_template=template("qwen3"), enable_thinking=False)
     assert session.prompt().text.endswith("</think>\n\n")

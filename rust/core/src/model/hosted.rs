@@ -77,7 +77,7 @@ impl Hosted {
             () => return None,
         };
         let free = family == Family::OpenAi;
-        let quirks = Quirks { later_system: free, assistant_first: free, ..Quirks::default() };
+        let quirks = Quirks { later_system: free, assistant_first: free, empty_content: free, ..Quirks::default() };
         Some(Self { tokenizer, family, quirks })
     }
 

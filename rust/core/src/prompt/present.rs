@@ -8,7 +8,7 @@ use std::borrow::Cow;
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::blocks::{FILLER, UNANSWERED};
-use super::shown::{is_text, set_arguments};
+use super::shown::{is_text, set_arguments, strip_reasoning};
 use crate::message::{Content, Message, Role, call_arguments, call_id, paragraphs, text_part};
 use crate::template::{Quirks, parse_arguments};
 
@@ -49,7 +49,13 @@ impl<'a> Presenter<'a> {
         self.finish();
         self.make_way(message.role);
         if message.calls().is_empty() {
+            if !self.quirks.empty_content && message.parts().is_empty() && message.text().trim().is_empty() {
+                message.content = Content::Text(FILLER.into());
+            }
             return self.emit(message);
+        }
+        if !self.quirks.text_with_reasoning && !message.text().is_empty() {
+            strip_reasoning(&mut message);
         }
 
         let mut answered = vec![false; message.calls().len()];
@@ -66,6 +72,7 @@ impl<'a> Presenter<'a> {
         for (place, result) in results {
             let mut single = first.take().unwrap_or_else(|| Message::plain(Role::Assistant, ""));
             single.rest_mut().insert("tool_calls".into(), vec![calls[place].clone()].into());
+            self.make_way(Role::Assistant);
             self.emit(single);
             self.emit(result);
         }
@@ -85,6 +92,7 @@ impl<'a> Presenter<'a> {
             (Some(Role::Assistant), Role::Assistant) => (self.quirks.assistant_twice, Role::User),
             (Some(Role::User), Role::User) => (self.quirks.user_twice, Role::Assistant),
             (Some(Role::Tool), Role::User) => (self.quirks.user_after_result, Role::Assistant),
+            (Some(Role::Tool), Role::Assistant) => (self.quirks.assistant_after_result, Role::User),
             _ => return,
         };
         if !allowed {

@@ -65,7 +65,7 @@ fn replace_text(message: &mut Message, text: Arc<str>) {
     };
 }
 
-fn strip_reasoning(message: &mut Message) {
+pub fn strip_reasoning(message: &mut Message) {
     for name in REASONING_FIELDS.into_iter().chain(["thinking_blocks", "reasoning_details"]) {
         if message.field(name).is_some() {
             message.rest_mut().shift_remove(name);

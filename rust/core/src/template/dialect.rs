@@ -72,8 +72,7 @@ fn strftime_now(state: &State, format: &str) -> Result<String, Error> {
     jiff::fmt::strtime::format(format, time).map_err(invalid)
 }
 
-fn tojson(value: &Value, args: Rest<Value>) -> Result<Value, Error> {
-    let (positional, named): (&[Value], Kwargs) = from_args(&args)?;
+fn tojson(value: &Value, positional: Rest<Value>, named: Kwargs) -> Result<Value, Error> {
     let argument = |index: usize, name: &str| {
         let given = positional.get(index).cloned().or_else(|| named.get::<Value>(name).ok());
         given.filter(|value| !value.is_none() && !value.is_undefined())

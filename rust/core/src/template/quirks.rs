@@ -16,6 +16,10 @@ pub struct Quirks {
     pub user_twice: bool,
     pub assistant_twice: bool,
     pub user_after_result: bool,
+    pub assistant_after_result: bool,
+    pub empty_content: bool,
+    /// A call with both text and reasoning.
+    pub text_with_reasoning: bool,
     pub parallel_calls: bool,
     pub any_call_id: bool,
     pub any_arguments: bool,
@@ -36,6 +40,9 @@ impl Default for Quirks {
             user_twice: true,
             assistant_twice: true,
             user_after_result: true,
+            assistant_after_result: true,
+            empty_content: true,
+            text_with_reasoning: true,
             parallel_calls: true,
             any_call_id: true,
             any_arguments: true,
@@ -125,6 +132,13 @@ fn conversation(roles: &[Role]) -> Vec<Message> {
     roles.iter().enumerate().map(|(index, &role)| Message::plain(role, &format!("probe{index}x"))).collect()
 }
 
+fn thoughtful_call() -> [Message; 3] {
+    let mut call = sample_calls(&[(ID, ARGUMENTS)]);
+    call.content = Content::Text("text".into());
+    call.rest_mut().insert("reasoning_content".into(), "thought".into());
+    [Message::plain(Role::User, "request"), call, Message::result(ID, "result")]
+}
+
 impl Quirks {
     pub fn of(template: &Template) -> Self {
         use Role::{Assistant, Developer, System, Tool, User};
@@ -153,6 +167,10 @@ impl Quirks {
             user_twice: shows(&[User, User]),
             assistant_twice: shows(&[User, Assistant, Assistant, User]),
             user_after_result: calls(&[(ID, ARGUMENTS)], &[User]),
+            assistant_after_result: calls(&[(ID, ARGUMENTS)], &[Assistant, User]),
+            empty_content: !chats
+                || probe.render_usual(&[User, Assistant, User].map(|role| Message::plain(role, ""))).is_some(),
+            text_with_reasoning: one_call.is_none() || probe.render_usual(&thoughtful_call()).is_some(),
             parallel_calls: one_call
                 .as_ref()
                 .is_none_or(|one| two_calls.is_some_and(|two| values(&two) >= values(one))),

@@ -1,0 +1,216 @@
+//! Reads a template's expressions: what each may be, and whether it looks further than a skeleton can show.
+
+use minijinja::machinery::ast::{BinOpKind, Call, CallArg, CompareOpKind, Expr};
+
+use super::taint::{DATA, LIST, NAMESPACE, POSITION, Taint};
+use super::{Reader, callee, is_string};
+
+impl<'t> Reader<'t> {
+    fn all(&mut self, exprs: impl IntoIterator<Item = &'t Expr<'t>>) -> Taint {
+        exprs.into_iter().fold(Taint::default(), |all, expr| all.join(self.expression(expr)))
+    }
+
+    fn arguments(&mut self, args: &'t [CallArg<'t>]) -> Taint {
+        self.all(args.iter().map(|arg| match arg {
+            CallArg::Pos(expr) | CallArg::Kwarg(_, expr) | CallArg::PosSplat(expr) | CallArg::KwargSplat(expr) => expr,
+        }))
+    }
+
+    pub(super) fn expression(&mut self, expr: &'t Expr<'t>) -> Taint {
+        match expr {
+            Expr::Const(constant) => Taint::constant(&constant.value),
+            Expr::Var(variable) => self.variables.get(variable.id).cloned().unwrap_or_default(),
+            Expr::List(list) => self.all(&list.items),
+            Expr::Tuple(tuple) => self.all(&tuple.items),
+            Expr::Map(map) => self.all(map.keys.iter().chain(&map.values)),
+            Expr::UnaryOp(op) => match self.expression(&op.expr) {
+                value if matches!(op.op, minijinja::machinery::ast::UnaryOpKind::Neg) => value,
+                value => Taint { sources: value.sources, ..Taint::default() },
+            },
+            Expr::IfExpr(choice) => {
+                self.expression(&choice.test_expr);
+                self.all(std::iter::once(&choice.true_expr).chain(&choice.false_expr))
+            }
+            Expr::GetAttr(get) => self.field(&get.expr, get.name),
+            Expr::GetItem(get) => match &get.subscript_expr {
+                Expr::Const(key) if key.value.as_str().is_some() => {
+                    self.field(&get.expr, key.value.as_str().unwrap_or_default())
+                }
+                key => self.index(&get.expr, [key]).item(),
+            },
+            Expr::Slice(slice) => {
+                let step = self.all(&slice.step);
+                self.forbid(step.size > 1);
+                self.index(&slice.expr, slice.start.iter().chain(&slice.stop))
+            }
+            Expr::BinOp(op) => {
+                let (left, right) = (self.expression(&op.left), self.expression(&op.right));
+                self.operate(op.op, left, right)
+            }
+            Expr::Compare(chain) => {
+                let mut left = self.expression(&chain.expr);
+                for link in &chain.ops {
+                    let right = self.expression(&link.expr);
+                    let within = matches!(link.op, CompareOpKind::In | CompareOpKind::NotIn);
+                    self.operate(if within { BinOpKind::In } else { BinOpKind::Eq }, left, right.clone());
+                    left = right;
+                }
+                Taint::default()
+            }
+            Expr::Test(test) => {
+                let (value, args) = (self.expression(&test.expr), self.arguments(&test.args));
+                self.forbid(value.has(POSITION) && matches!(test.name, "odd" | "even" | "divisibleby"));
+                self.operate(BinOpKind::Eq, value, args)
+            }
+            Expr::Filter(filter) => {
+                let (value, args) = (self.all(&filter.expr), self.arguments(&filter.args));
+                self.apply(filter.name, value, args)
+            }
+            Expr::Call(call) => self.call(call),
+        }
+    }
+
+    fn field(&mut self, of: &'t Expr<'t>, name: &str) -> Taint {
+        let value = self.expression(of);
+        if matches!(of, Expr::Var(variable) if variable.id == "loop") {
+            return match name {
+                "first" | "last" => Taint::default(),
+                "previtem" | "nextitem" => Taint::of(DATA),
+                _ => value,
+            };
+        }
+        if value.has(NAMESPACE) {
+            let mut attribute = self.attributes.get(name).map(|(known, _)| known.clone()).unwrap_or_default();
+            attribute.sources.insert(name.into());
+            return attribute;
+        }
+        if name == "role" && value.has(DATA) { Taint::default() } else { value }
+    }
+
+    fn index(&mut self, of: &'t Expr<'t>, by: impl IntoIterator<Item = &'t Expr<'t>>) -> Taint {
+        let (mut value, key) = (self.expression(of), self.all(by));
+        if value.has(LIST) {
+            self.forbid(key.size > 2 || key.has(DATA));
+        } else {
+            value.flags |= key.flags;
+        }
+        value
+    }
+
+    fn operate(&mut self, op: BinOpKind, left: Taint, right: Taint) -> Taint {
+        use BinOpKind::{Add, Concat, Eq, Gt, Gte, In, Lt, Lte, Ne, ScAnd, ScOr, Sub};
+        let both_from_messages = left.has(DATA | LIST) && right.has(DATA | LIST);
+        if matches!(op, In) && right.has(DATA | LIST) {
+            self.tests.contained.extend(left.strings.iter().cloned());
+        }
+        // A skeleton keeps two messages of each kind, so it can tell none, one and more apart.
+        let most = if matches!(op, Gte | Lt) && left.size < 2 { 2 } else { 1 };
+        let mut all = left.join(right);
+        match op {
+            Eq | Ne | Lt | Lte | Gt | Gte | In => {
+                self.forbid(both_from_messages || all.has(POSITION | DATA) && all.size > most);
+                if all.has(DATA | LIST) {
+                    self.tests.equal.extend(all.strings);
+                }
+                return Taint::default();
+            }
+            ScAnd | ScOr => all.sources.clear(),
+            Concat => {}
+            Add | Sub => self.forbid(all.has(POSITION) && all.size > 2),
+            _ => self.forbid(all.has(POSITION | LIST)),
+        }
+        if all.has(POSITION) && !matches!(op, ScAnd | ScOr) {
+            all.size = 0;
+        }
+        all
+    }
+
+    /// Applies a filter or a method.
+    fn apply(&mut self, name: &str, value: Taint, args: Taint) -> Taint {
+        if value.has(DATA | LIST) {
+            match name {
+                "startswith" | "endswith" | "split" | "rsplit" | "find" | "rfind" | "count" | "partition" => {
+                    self.tests.contained.extend(args.strings.iter().filter(|text| !text.trim().is_empty()).cloned());
+                }
+                "select" | "reject" | "selectattr" | "rejectattr" => self.tests.equal.extend(args.strings.clone()),
+                _ => {}
+            }
+        }
+        if !value.has(LIST) {
+            return Taint { size: value.size, ..value.join(args) };
+        }
+        self.forbid(args.has(DATA | LIST));
+        match name {
+            "length" | "count" => Taint::of(POSITION),
+            "first" | "last" => value.item(),
+            "list" | "reverse" | "select" | "reject" | "selectattr" | "rejectattr" | "map" | "default" | "join"
+            | "trim" | "strip" | "lstrip" | "rstrip" | "string" | "tojson" => value,
+            _ => {
+                self.local = false;
+                value
+            }
+        }
+    }
+
+    fn call(&mut self, call: &'t Call<'t>) -> Taint {
+        if let Expr::GetAttr(method) = &call.expr {
+            if method.name == "get" && matches!(&call.args[..], [CallArg::Pos(key)] if is_string(key, "role")) {
+                return self.field(&method.expr, "role");
+            }
+            let (value, args) = (self.expression(&method.expr), self.arguments(&call.args));
+            self.forbid(matches!(method.name, "cycle" | "changed"));
+            return self.apply(method.name, value, args);
+        }
+        match callee(call) {
+            Some("raise_exception") => Taint::default(),
+            Some("namespace") => {
+                for arg in &call.args {
+                    let CallArg::Kwarg(name, expr) = arg else {
+                        self.local = false;
+                        continue;
+                    };
+                    let (value, depth) = (self.expression(expr), self.depth);
+                    let (known, made_at) = self.attributes.remove(*name).unwrap_or((Taint::default(), depth));
+                    self.attributes.insert((*name).into(), (known.join(value), made_at.min(depth)));
+                }
+                Taint::of(NAMESPACE)
+            }
+            Some(name) if self.macros.contains_key(name) && !self.calling.contains(&name) => self.expand(name, call),
+            Some(name) => {
+                let args = self.arguments(&call.args);
+                self.forbid(args.has(POSITION | LIST) && (name != "range" || args.size > 1));
+                args
+            }
+            None => {
+                self.local = false;
+                Taint::default()
+            }
+        }
+    }
+
+    fn expand(&mut self, name: &'t str, call: &'t Call<'t>) -> Taint {
+        let definition = self.macros[name];
+        let defaults = self.all(&definition.defaults);
+        let mut given = vec![defaults; definition.args.len()];
+        for (index, arg) in call.args.iter().enumerate() {
+            let named = |name| definition.args.iter().position(|arg| matches!(arg, Expr::Var(v) if v.id == name));
+            let place = match arg {
+                CallArg::Pos(_) => Some(index),
+                CallArg::Kwarg(name, _) => named(*name),
+                _ => None,
+            };
+            let value = self.arguments(std::slice::from_ref(arg));
+            match place.and_then(|place| given.get_mut(place)) {
+                Some(place) => *place = value,
+                None => self.local = false,
+            }
+        }
+        self.calling.push(name);
+        let written = self.capture(|reader| {
+            definition.args.iter().zip(given).for_each(|(target, value)| reader.assign(target, value));
+            reader.body(&definition.body);
+        });
+        self.calling.pop();
+        written
+    }
+}
