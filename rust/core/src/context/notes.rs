@@ -12,8 +12,9 @@ use crate::slots::Status;
 use crate::state::{Note, State};
 use crate::text::{Passage, words};
 
-/// How many hits are looked at. Few of them fit in a note.
+/// How many hits are looked at: this many, or one for each `SHORT_LINE` tokens of a large note.
 const HITS: usize = 24;
+const SHORT_LINE: usize = 32;
 
 impl Context {
     /// The newest user or tool message that no prompt has had.
@@ -47,7 +48,7 @@ impl Context {
             let query = message.text();
             referent = self.referent(&query)?;
             if room > 0 && words(&query).next().is_some() {
-                let hits = self.hits(index, &query, similar)?;
+                let hits = self.hits(index, &query, similar, HITS.max(room / SHORT_LINE))?;
                 (quoted, recalled) = quote(&query, &hits, room, &|text| engine.count(text));
             }
         }
@@ -71,7 +72,7 @@ impl Context {
     }
 
     /// The evicted messages that match the query and that the prompt does not have, best first.
-    fn hits(&self, newest: usize, query: &str, similar: &[f32]) -> Result<Vec<Passage<'_>>> {
+    fn hits(&self, newest: usize, query: &str, similar: &[f32], most: usize) -> Result<Vec<Passage<'_>>> {
         let state = &self.state;
         // Another thread may hold the shared index, or have taken it past this context.
         let (mut shared, mut own) = (self.index.try_lock().filter(|index| index.len() <= newest), Index::default());
@@ -86,7 +87,7 @@ impl Context {
         // Similarities are to the last message, which is left out because nothing is more like it than itself.
         let similar = if similar.len() == newest + 1 { &similar[..newest] } else { &[] };
         let mut hits = Vec::new();
-        for hit in index.search(query, state.start(), similar, HITS) {
+        for hit in index.search(query, state.start(), similar, most) {
             let passage = state.entry(hit)?.passage(hit);
             if !is_in_prompt(state, &passage)? {
                 hits.push(passage);

@@ -42,7 +42,7 @@ pub fn guard(summary: &str, turns: &[Passage], facts: &[(&str, bool)], limit: us
         if count(&text) <= limit {
             return Verdict::Accepted { text, repairs: lost.len() };
         }
-        lost.retain(|clause| clause.speaker == Speaker::User || clause.standing == Standing::Confirmed);
+        lost.retain(|clause| clause.speaker == Speaker::User);
     }
     Verdict::Oversized
 }
@@ -76,7 +76,7 @@ fn is_negative(all: &[Clause], at: usize) -> bool {
     denies(&all[at]) || all[at].leans || all.get(at + 1).is_some_and(|next| next.leans && denies(next))
 }
 
-/// The clauses to put back, in order. Those that hold a slot's value are marked as confirmed.
+/// The clauses to put back, in order.
 fn losses<'a>(said: &Said, turns: &'a [Passage], facts: &[(&str, bool)]) -> Vec<Kept<&'a str>> {
     let mut missing = FxHashMap::<u64, Vec<(Vec<u64>, bool)>>::default();
     for &(value, rejected) in facts {
@@ -100,11 +100,12 @@ fn losses<'a>(said: &Said, turns: &'a [Passage], facts: &[(&str, bool)]) -> Vec<
             let is_new = |word: &&Word| !said.anywhere.contains(&word.hash) && !restored.anywhere.contains(&word.hash);
             let has_identifier = own.iter().filter(is_new).any(|word| word.shape == Shape::Identifier);
             let has_negation = denies && speaker == Speaker::User && loses_negation(own, said, &restored);
-            let confirmed = takes_fact(own, denies, &mut missing);
-            if has_identifier || has_negation || confirmed {
+            // The assistant names values in passing, as in "red, green or gray", and that settles nothing.
+            let has_fact = speaker == Speaker::User && takes_fact(own, denies, &mut missing);
+            if has_identifier || has_negation || has_fact {
                 restored.anywhere.extend(own.iter().map(|word| word.hash));
                 restored.negated.extend(own.iter().filter(|_| denies).map(|word| word.hash));
-                let standing = if confirmed { Standing::Confirmed } else { Standing::Plain };
+                let standing = Standing::Plain;
                 for (offset, clause) in unit.iter().enumerate().rev() {
                     let (place, text) = ((start + offset) as u32, &passage.text[clause.span.clone()]);
                     lost.push(Kept { index, turn, speaker, place, leans: clause.leans, standing, text });

@@ -132,6 +132,13 @@ impl<'a> Pool<'a> {
             } else if denied.contains(&at) && by_user && !word.cues.has(Cues::FILLER) {
                 alone.1 = alone.1.max(0.5);
             }
+            // A reference or an address that the assistant gave is needed later, however the user took it.
+            if clause.speaker == Speaker::Assistant
+                && word.shape == Shape::Identifier
+                && word.text.contains(char::is_alphabetic)
+            {
+                alone.1 *= (3.0 / factor).max(1.0);
+            }
             for (hash, weight) in [alone, together].into_iter().filter(|&(_, weight)| weight > 0.0) {
                 self.note(hash, weight * factor, by_user, denied.contains(&at));
             }
@@ -269,6 +276,7 @@ fn terms(before: Option<&Word>, word: &Word, by_user: bool) -> [(u64, f32); 2] {
         Shape::Identifier if !by_user && is_phone_number(word.text) => 2.0,
         Shape::Identifier => 8.0,
         Shape::Number => 2.5,
+        Shape::Lower | Shape::Capitalized if is_figure(before, word) => 2.5,
         // "May" and "US" are grammar only in lower case.
         Shape::Capitalized if before.is_some() && word.text.len() > 1 && !word.text.contains(['\'', '’']) => {
             if word.is_plain() { 0.2 } else { 3.0 }
@@ -280,6 +288,8 @@ fn terms(before: Option<&Word>, word: &Word, by_user: bool) -> [(u64, f32); 2] {
     };
     let Some(before) = before else { return [(word.hash, alone), (0, 0.0)] };
     let together = match (before.shape, word.shape) {
+        (Shape::Lower, Shape::Number) if before.cues.has(Cues::FIGURE) => 4.0,
+        (Shape::Lower, _) if before.cues.has(Cues::GENERAL) && is_figure(Some(before), word) => 1.0,
         (Shape::Number, Shape::Number) => 0.0,
         (Shape::Number, Shape::Capitalized) => 0.5,
         (Shape::Number, _) => 2.5,
@@ -290,6 +300,12 @@ fn terms(before: Option<&Word>, word: &Word, by_user: bool) -> [(u64, f32); 2] {
         _ => 0.0,
     };
     [(word.hash, alone), (pair(before.hash, word.hash), together)]
+}
+
+/// "Friday" and "three" say as much as digits do, but "good morning" says nothing.
+fn is_figure(before: Option<&Word>, word: &Word) -> bool {
+    let is_praise = |word: &Word| ["good", "great", "nice", "lovely"].iter().any(|p| word.text.eq_ignore_ascii_case(p));
+    word.cues.has(Cues::FIGURE) && !before.is_some_and(is_praise)
 }
 
 /// A number that the assistant looked up can be looked up again, unlike a reference that it issued.

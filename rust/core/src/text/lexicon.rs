@@ -40,6 +40,8 @@ impl Cues {
     /// Asks for an alternative.
     pub const OTHER: Self = Self(1 << 16);
     pub const LIMIT: Self = Self(1 << 17);
+    /// A day, a month, a time of day or a number, spelled as a word.
+    pub const FIGURE: Self = Self(1 << 18);
     /// Begins a longer Chinese entry.
     pub(super) const PREFIX: Self = Self(1 << 14);
     /// Is an entry itself.
@@ -152,6 +154,12 @@ const CHANGE: &str = "
 
 const OTHER: &str = "else other others another different alternative alternatives 其他 其它 别的";
 
+const FIGURE: &str = "
+    today tonight tomorrow yesterday weekend morning noon afternoon evening midnight monday tuesday wednesday thursday
+    friday saturday sunday january february march april june july august september october november december
+    two three four five six seven eight nine ten eleven twelve thirteen fourteen fifteen sixteen seventeen eighteen
+    nineteen twenty thirty forty fifty sixty seventy eighty ninety hundred thousand million dozen half";
+
 const SOFTENER: &str = "problem problems worry worries bad doubt wonder matter hesitate";
 
 static LEXICON: LazyLock<FxHashMap<u64, Cues>> = LazyLock::new(|| {
@@ -173,6 +181,7 @@ static LEXICON: LazyLock<FxHashMap<u64, Cues>> = LazyLock::new(|| {
         (ASSENT, Cues::ASSENT | Cues::FILLER),
         (CHANGE, Cues::CHANGE),
         (OTHER, Cues::OTHER | Cues::FILLER),
+        (FIGURE, Cues::FIGURE),
         (SOFTENER, Cues::SOFTENER | Cues::GENERAL),
     ];
     let mut lexicon = FxHashMap::<u64, Cues>::default();
