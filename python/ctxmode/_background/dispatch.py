@@ -6,7 +6,7 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 from ctxmode import _core
-from ctxmode._background.jobs import Origin, extract, summarize
+from ctxmode._background.jobs import Origin, Plan, extract, summarize
 from ctxmode._background.lanes import Home, Job, Lane
 from ctxmode._flow import Flow
 from ctxmode._log import Head, Log
@@ -58,24 +58,24 @@ class Dispatcher:
         # With a full queue nothing is planned, and the next plan takes in these turns too.
         summarizes = summarizer is not None and not lane.is_full
 
-        def change(may_wait: bool, draft: _core.Draft) -> tuple[_core.Prompt, tuple[int, int, int] | None]:
+        def change(may_wait: bool, draft: _core.Draft) -> tuple[_core.Prompt, Plan | None, Head]:
             head = log.head
             similar = vectors.similar(log.key, head) if vectors else None
             served, plan = draft.serve(request_id, summarizes, similar)
             # Nothing has left the prompt in the first epoch.
             if vectors and may_wait and similar is None and served.epoch and _users(head, head.context.length - 1):
                 raise _UnreadyError(head)
-            return served, plan
+            return served, plan, head
 
         try:
-            (served, plan), head = yield from log.update(partial(change, True))
+            (served, plan, before), head = yield from log.update(partial(change, True))
         except _UnreadyError as unready:
             if vectors and not (yield from vectors.wait(Origin(log, unready.head))):
                 self._stats.count("embedder_late")
-            (served, plan), head = yield from log.update(partial(change, False))
+            (served, plan, before), head = yield from log.update(partial(change, False))
         if plan and summarizer is not None:
             origin = Origin(log, head)
-            lane.start(partial(summarize, origin, lane, summarizer, plan), origin.home)
+            lane.start(partial(summarize, origin, lane, summarizer, plan, before.context), origin.home)
         return served, head
 
     def wait(self, timeout: float | None) -> bool:

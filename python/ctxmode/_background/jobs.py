@@ -8,7 +8,7 @@ import copy
 import inspect
 from collections.abc import Callable, Iterable
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any, TypeAlias, TypeVar
 
 from ctxmode import _core
 from ctxmode._background.lanes import HookError, Lane, at_home, in_thread
@@ -19,6 +19,7 @@ from ctxmode.errors import SlotError
 from ctxmode.hooks import Extraction, SlotExtractor, Summarizer, Turns
 
 T = TypeVar("T")
+Plan: TypeAlias = tuple[int, int, int]
 
 #: A store answers or raises long before this, but an async session's loop may stop without a word.
 _STORE_SECONDS = 60.0
@@ -68,10 +69,11 @@ class Origin:
         return result
 
 
-async def summarize(origin: Origin, lane: Lane, summarizer: Summarizer, plan: tuple[int, int, int]) -> None:
+async def summarize(origin: Origin, lane: Lane, summarizer: Summarizer, plan: Plan, before: _core.Context) -> None:
+    """`before` has the earlier summary. The origin's may already have a digest of these very turns."""
     count = origin.log.stats.count
     try:
-        earlier, limit = origin.head.context.summary_brief()
+        (earlier, _), (_, limit) = before.summary_brief(), origin.head.context.summary_brief()
         messages = await origin.read(lambda context: context.messages(*plan[1:]))
         turns = Turns(messages, earlier=earlier, max_tokens=limit)
         try:

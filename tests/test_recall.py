@@ -1,0 +1,150 @@
+"""Evicted turns come back when a message asks about them, and only then."""
+
+import asyncio
+
+import pytest
+from chat import assistant, said, user
+from hooks import Gate, chatter, converse, note_of
+
+from ctxmode import ContextManager
+
+# Without a summary, whatever comes back was recalled.
+SETTINGS = {"budget": 800, "summary_tokens": 0, "recall_tokens": 120}
+BICYCLE = "My sister bought a tandem bicycle in Lisbon."
+UMBRELLA = "我上周在杭州西湖边上买了一把油纸伞送给外婆。"
+HISTORY = [user(BICYCLE), assistant("How lovely."), user(UMBRELLA), assistant("真好。"), *chatter(40)]
+#: It has no word in common with the message that answers it.
+PARAPHRASE = "Which vehicle did I mention earlier?"
+
+
+def started(**settings):
+    manager = ContextManager(**SETTINGS | settings)
+    session = manager.session("u")
+    converse(manager, session, HISTORY)
+    return manager, session
+
+
+def ask(session, text):
+    session.add(user(text))
+    return session.prompt()
+
+
+@pytest.mark.parametrize(
+    ("question", "found"),
+    [
+        ("What did my sister buy?", BICYCLE),
+        ("bicycles", BICYCLE),
+        ("油纸伞", UMBRELLA),
+        ("我之前说给外婆买了什么？", UMBRELLA),
+    ],
+)
+def test_an_evicted_turn_is_recalled_by_one_of_its_words(question, found):
+    assert found in note_of(ask(started()[1], question))
+
+
+@pytest.mark.parametrize(
+    "text", ["ok", "Thanks, that's great!", "How are you?", "好的，谢谢", "你好", "👍", "What did I say about quasars?"]
+)
+def test_small_talk_and_unknown_subjects_recall_nothing(text):
+    assert ask(started()[1], text).messages[-1] == user(text)
+
+
+def test_recall_never_repeats_what_the_prompt_has():
+    _, session = started(summary_tokens=None)
+    for question in ["What did my sister buy?", "Where did my sister buy the bicycle?", "What did I say of plant 39?"]:
+        prompt = ask(session, question)
+        assert all(said(prompt).count(message["content"]) <= 1 for message in HISTORY)
+        assert BICYCLE in said(prompt)
+        session.add(assistant("I see."))
+
+
+@pytest.mark.parametrize("limit", [0, 40, 150])
+def test_recall_stays_within_its_tokens(limit):
+    prompt = ask(started(recall_tokens=limit)[1], "What did you say about soil and water?")
+    assert bool(note_of(prompt)) == bool(limit)
+    # The note's tags and title come on top.
+    assert prompt.layers["notes"] <= limit + 24
+
+
+def test_a_cold_worker_recalls_from_before_the_checkpoint(tmp_path):
+    store = f"sqlite:///{tmp_path}/log.db"
+    manager, session = started(store=store)
+    converse(manager, session, chatter(60))
+    with manager, ContextManager(store=store, embedder=meanings, **SETTINGS) as other:
+        cold = other.session("u", session.id)
+        cold.add(user(PARAPHRASE))
+        assert other.wait(30)
+        assert BICYCLE in note_of(cold.prompt())
+
+
+def meanings(texts):
+    return [[float("bicycle" in text or "vehicle" in text), float("lant" in text), 0.1] for text in texts]
+
+
+def test_an_embedder_finds_what_shares_no_word_with_the_question():
+    assert BICYCLE not in said(ask(started()[1], PARAPHRASE))
+    manager, session = started(embedder=meanings)
+    session.add(user(PARAPHRASE))
+    assert manager.wait(30)
+    prompt = session.prompt()
+    assert BICYCLE in note_of(prompt)
+    assert manager.snapshot(prompt.request_id).prompt.messages == prompt.messages
+
+
+def test_a_prompt_waits_for_an_async_embedder_or_says_that_it_did_not():
+    async def embed(texts):
+        await asyncio.sleep(0.01)
+        return meanings(texts)
+
+    async def main():
+        session = manager.async_session()
+        await session.add(*HISTORY, user(PARAPHRASE))
+        prompt = await session.prompt()
+        assert await asyncio.to_thread(manager.wait, 30)
+        return prompt
+
+    manager = ContextManager(embedder=embed, **SETTINGS)
+    assert (BICYCLE in note_of(asyncio.run(main()))) != bool(manager.stats().get("embedder_late"))
+
+
+def test_each_text_is_embedded_once_for_a_session_and_its_forks_and_never_for_another():
+    def embed(texts):
+        embedded.extend(texts)
+        return meanings(texts)
+
+    embedded = []
+    manager, session = started(embedder=embed)
+    converse(manager, session.fork(), [user(PARAPHRASE)])
+    assert embedded == [message["content"] for message in [*HISTORY, user(PARAPHRASE)]]
+    converse(manager, manager.session("another", session.id), [user(BICYCLE)])
+    assert embedded.count(BICYCLE) == 2
+    session.delete()
+    converse(manager, session, [user(BICYCLE)])
+    assert embedded.count(BICYCLE) == 3
+
+
+@pytest.mark.parametrize(
+    "embed",
+    [
+        lambda texts: 1 / 0,
+        lambda texts: None,
+        lambda texts: [[1.0]] * (len(texts) + 1),
+        lambda texts: [[float("nan")] for _ in texts],
+        lambda texts: [["word"] for _ in texts],
+    ],
+)
+def test_a_failing_embedder_leaves_recall_by_words(embed):
+    manager, session = started(embedder=embed)
+    assert BICYCLE in note_of(ask(session, "What did my sister buy?"))
+    assert manager.stats()["embedder_error"] >= 1
+
+
+def test_a_hanging_embedder_leaves_recall_by_words():
+    with Gate(meanings) as gate:
+        manager = ContextManager(embedder=gate, **SETTINGS)
+        session = manager.session()
+        session.add(*HISTORY)
+        assert BICYCLE in note_of(ask(session, "What did my sister buy?"))
+        assert UMBRELLA in said(ask(session, "油纸伞"))
+        assert manager.stats()["embedder_late"] == 2
+        assert len(gate.calls) <= 1
