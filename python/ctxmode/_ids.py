@@ -7,6 +7,9 @@ from typing import NamedTuple
 from ctxmode.stores import Key
 
 PREFIX = "req_"
+#: A log's id has this many random bytes. One that came back from the archive has more after them.
+ID_BYTES = 8
+NO_ID = bytes(ID_BYTES)
 
 
 class Place(NamedTuple):
@@ -25,8 +28,8 @@ def decode(request_id: str) -> Place | None:
     body, _, position = request_id.removeprefix(PREFIX).partition(".")
     try:
         packed = base64.urlsafe_b64decode(body + "==")
-        namespace, user, session = map(str, json.loads(packed[8:]))
-        place = Place(Key(namespace, user, session), packed[:8], int(position))
+        namespace, user, session = map(str, json.loads(packed[ID_BYTES:]))
+        place = Place(Key(namespace, user, session), packed[:ID_BYTES], int(position))
     except (TypeError, ValueError, RecursionError):
         return None
     return place if place.position > 0 and encode(place) == request_id else None

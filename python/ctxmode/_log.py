@@ -6,39 +6,43 @@ slower, and an interrupted call leaves nothing half done.
 """
 
 import os
-import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import partial
-from typing import NamedTuple, TypeVar
+from time import monotonic
+from typing import Protocol, TypeVar
 
 from ctxmode import _core
 from ctxmode._flow import Flow
+from ctxmode._ids import ID_BYTES
+from ctxmode._live import Attempt, Head, Live, empty, local_clock
 from ctxmode._stats import Stats
-from ctxmode.errors import ContextError, StoreError
+from ctxmode.errors import ContextError, LogError, StoreError
 from ctxmode.stores import AsyncStore, Key, Store, Tail
 from ctxmode.stores._memory import MemoryStore
 
+__all__ = ["Head", "Log", "local_clock"]
+
 T = TypeVar("T")
+Change = Callable[[_core.Draft], T]
+
+#: A call that took longer than this to fail is not tried again: it met a timeout, and so would the next.
+RETRY_WITHIN = 2.0
+#: What is stored beside a log is renewed after this share of the log's TTL, and so must outlast it by as much.
+RENEW_AFTER = 0.25
 
 
-class Head(NamedTuple):
-    """A context and the id of the log that it comes from."""
+class Carrier(Protocol):
+    """Takes slots from one session to the next."""
 
-    log_id: bytes
-    context: _core.Context
+    def load(self) -> Flow[Change[None]]:
+        """The change that gives a new session what earlier ones left."""
 
-
-def local_clock() -> int:
-    now = time.localtime()
-    return int(time.time()) + now.tm_gmtoff
-
-
-def empty(engine: _core.Engine) -> Head:
-    return Head(os.urandom(8), engine.open(local_clock()))
+    def changes(self, before: _core.Context, after: _core.Context) -> Callable[[], Flow[None]] | None:
+        """The flow that saves what later sessions should know of this step, if there is any such thing."""
 
 
 class Log:
-    __slots__ = ("checkpoints", "engine", "head", "key", "layer", "stats", "store", "ttl")
+    __slots__ = ("carrier", "checkpoints", "engine", "key", "layer", "live", "renew", "stats", "store", "ttl")
 
     def __init__(
         self,
@@ -48,6 +52,9 @@ class Log:
         ttl: float | None,
         layer: _core.Layer | None,
         stats: Stats,
+        live: Live | None = None,
+        carrier: Carrier | None = None,
+        renew: "Callable[[Log], Flow[None]] | None" = None,
     ) -> None:
         self.engine = engine
         self.store = store
@@ -55,98 +62,209 @@ class Log:
         self.ttl = ttl
         self.layer = layer
         self.stats = stats
-        self.checkpoints = not isinstance(store, MemoryStore)
-        self.head = empty(engine)
+        self.live = live or Live(engine)
+        self.carrier = carrier
+        self.renew = renew
+        self.checkpoints = type(store) is not MemoryStore
 
-    def update(self, change: Callable[[_core.Draft], T]) -> Flow[tuple[T, Head]]:
-        """Commits a change, which may be drafted many times. Returns its result and the head that it led to."""
+    @property
+    def head(self) -> Head:
+        return self.live.head
+
+    def update(self, change: Change[T], anew: bool = False) -> Flow[tuple[T, Head]]:
+        """Commits a change, which may be drafted many times. Returns its result and the head that it led to.
+
+        With `anew` the change empties the session, which then starts as a new one does.
+        """
+        live, carrier = self.live, self.carrier
         while True:
-            head = self.head
+            head = live.head
             log_id, context = head
+            position = context.position
+            inherit = (yield from carrier.load()) if carrier and (anew or not position) else None
             try:
-                draft = context.draft(self.layer)
+                draft = context.draft(self.layer if position else self.layer or live.layer)
+                if inherit and not anew:
+                    inherit(draft)
                 result = change(draft)
+                if inherit and anew:
+                    inherit(draft)
                 step = draft.commit(self.checkpoints)
             except _core.NeedsHistoryError:
                 yield from self._load_all(log_id)
                 continue
             except ContextError:
                 # The change may be valid after all, on records that this worker has not seen.
-                if (yield from self._refresh(head)):
+                if (yield from self._refresh(head)) is not head:
                     continue
                 raise
             after, records, checkpoint = step or (context, (), None)
-            append = partial(self.store.append, self.key, log_id, context.position, records, self.ttl, checkpoint)
+            if records and not position:
+                log_id = os.urandom(ID_BYTES)
+            if carrier and records and not anew and (save := carrier.changes(_after(inherit, context), after)):
+                # Saved first, so that a crash between the two writes loses nothing that was acknowledged.
+                if (yield from self._refresh(head)) is not head:
+                    continue
+                yield from save()
+            now = monotonic()
             try:
-                tail = yield append
-            except StoreError:
-                # The reply may be all that was lost. The condition makes a second try safe.
-                tail = yield append
-                if tail is not None and _begins_with(tail, head, records):
-                    tail = None
+                tail = yield partial(self.store.append, self.key, log_id, position, records, self.ttl, checkpoint)
+            except (StoreError, GeneratorExit) as error:
+                attempt = Attempt(Head(log_id, context), records, checkpoint, after)
+                tail = yield from self._recover(attempt, error, now)
             if tail is None:
-                self.head = head = Head(log_id, after)
+                live.head = head = Head(log_id, after)
                 if records:
                     self.stats.committed(self.key, context, after)
+                if now >= live.due:
+                    yield from self._renew(now, is_new=not position)
                 return result, head
-            self.stats.count("conflicts")
+            if position:
+                self.stats.count("conflicts")
             yield from self._catch_up(head, tail)
 
     def look(self, read: Callable[[_core.Context], T]) -> Flow[T]:
         """Reads something from the context at the end of the log."""
-        yield from self._refresh(self.head)
+        log_id, context = yield from self._refresh(self.live.head)
+        if (now := monotonic()) >= self.live.due and context.position:
+            yield from self._renew(now, is_new=False)
         while True:
-            log_id, context = self.head
+            if self.carrier and not context.position:
+                context = _after((yield from self.carrier.load()), context)
             try:
                 return read(context)
             except _core.NeedsHistoryError:
-                yield from self._load_all(log_id)
+                log_id, context = yield from self._load_all(log_id)
+
+    def completes(self, add: Change[int]) -> Flow[tuple[int, Head] | None]:
+        """Finishes the append that is in doubt, if `add` repeats it. Returns what `update` would have.
+
+        A repeat has the same messages, and no other message has come since.
+        """
+        attempt, self.live.doubt = self.live.doubt, None
+        if attempt is None or not _repeats(attempt, add):
+            return None
+        try:
+            tail = yield from self._send_again(attempt)
+            head = yield from self._refresh(Head(attempt.before.log_id, attempt.after) if tail is None else self.head)
+        except (StoreError, GeneratorExit):
+            self.live.doubt = attempt
+            raise
+        if tail is not None or head.context.length != attempt.after.length:
+            return None
+        self.live.head = head
+        self.stats.committed(self.key, attempt.before.context, attempt.after)
+        return attempt.before.context.length, head
 
     def copy_to(self, other: "Log") -> Flow[bool]:
         """Gives another log the records of this one. Says whether it did, which it does not if that log exists."""
-        yield from self._refresh(self.head)
+        head = yield from self._refresh(self.live.head)
         while True:
-            head = self.head
             tail = yield partial(self.store.read, self.key, head.log_id, 0)
             if tail.log_id == head.log_id or not head.context.position:
                 break
-            yield from self._catch_up(head, tail)
-        log_id, records = other.head.log_id, tail.records[: head.context.position]
-        if (yield partial(other.store.append, other.key, log_id, 0, records, other.ttl)) is not None:
-            return False
-        other.head = Head(log_id, head.context.fork())
-        return True
-
-    def delete(self) -> Flow[None]:
-        yield partial(self.store.delete, self.key)
-        self.head = empty(self.engine)
-
-    def _refresh(self, head: Head) -> Flow[bool]:
-        """Says whether `head` was behind."""
-        tail = yield partial(self.store.append, self.key, head.log_id, head.context.position, (), self.ttl)
-        if tail is not None:
-            yield from self._catch_up(head, tail)
-        return tail is not None
-
-    def _load_all(self, log_id: bytes) -> Flow[None]:
-        tail = yield partial(self.store.read, self.key, log_id, 0)
-        yield from self._catch_up(empty(self.engine), tail)
-
-    def _catch_up(self, head: Head, tail: Tail) -> Flow[None]:
-        if tail.log_id is None:
-            self.head = empty(self.engine)
-            return
-        if tail.checkpoint is not None:
-            context = self.engine.restore(tail.checkpoint)
-        else:
-            context = head.context if tail.start else self.engine.open(0)
+            head = yield from self._catch_up(head, tail)
+        start = Head(os.urandom(ID_BYTES), empty(self.engine).context)
+        records, after, now = tail.records[: head.context.position], head.context.fork(), monotonic()
         try:
-            self.head = Head(tail.log_id, context.read(tail.records))
+            refusal = yield partial(other.store.append, other.key, start.log_id, 0, records, other.ttl)
+        except StoreError as error:
+            refusal = yield from other._recover(Attempt(start, records, None, after), error, now)
+        if refusal is None:
+            other.live.head = Head(start.log_id, after)
+        return refusal is None
+
+    def _recover(self, attempt: Attempt, error: BaseException, since: float) -> Flow[Tail | None]:
+        """Tries a failed append once more, since the reply may be all that was lost."""
+        try:
+            if isinstance(error, GeneratorExit) or monotonic() - since > RETRY_WITHIN:
+                raise error
+            return (yield from self._send_again(attempt))
+        except (StoreError, GeneratorExit):
+            if attempt.after.length > attempt.before.context.length:
+                self.live.doubt = attempt
+            raise
+
+    def _send_again(self, attempt: Attempt) -> Flow[Tail | None]:
+        """Gives None if the records are now in the log, by either try. Each has a random number to know it by."""
+        (log_id, context), records, checkpoint, _ = attempt
+        at = context.position
+        tail: Tail | None = yield partial(self.store.append, self.key, log_id, at, records, self.ttl, checkpoint)
+        if tail is None or not records:
+            return tail
+        seen = tail
+        # The session may have been through the archive since, and then the tail is a cold read under a longer id.
+        while seen.log_id and seen.log_id[:ID_BYTES] == log_id[:ID_BYTES]:
+            if seen.start <= at:
+                return None if list(seen.records[at - seen.start :][: len(records)]) == list(records) else tail
+            seen = yield partial(self.store.read, self.key, seen.log_id, at)
+        return tail
+
+    def _renew(self, now: float, is_new: bool) -> Flow[None]:
+        if self.renew is None or self.ttl is None:
+            return
+        self.live.due = now + self.ttl * RENEW_AFTER
+        if not is_new:
+            try:
+                yield from self.renew(self)
+            except (StoreError, LogError):
+                # The call itself has succeeded, and must not be made again.
+                self.live.due = now + min(self.ttl * RENEW_AFTER, 10)
+                self.stats.count("renewals_failed")
+
+    def _refresh(self, head: Head) -> Flow[Head]:
+        """The end of the log, which is `head` itself if that was not behind."""
+        position = head.context.position
+        tail = yield partial(self.store.read, self.key, head.log_id if position else None, position, self.ttl)
+        if (tail.log_id, tail.start, len(tail.records)) == (head.log_id if position else None, position, 0):
+            return head
+        return (yield from self._catch_up(head, tail))
+
+    def _load_all(self, log_id: bytes) -> Flow[Head]:
+        tail = yield partial(self.store.read, self.key, log_id, 0)
+        return (yield from self._catch_up(None, tail))
+
+    def _catch_up(self, head: Head | None, tail: Tail) -> Flow[Head]:
+        """Returns the head too, because another thread may at once put an older one in its place."""
+        if tail.log_id is None:
+            self.live.head, self.live.layer = (gone := empty(self.engine)), None
+            return gone
+        if not tail.start:
+            context = self.engine.open(0)
+        elif tail.checkpoint is not None:
+            try:
+                context = self.engine.restore(tail.checkpoint)
+            except LogError:
+                # A checkpoint only repeats the records. If they are damaged or too new as well, they will say so.
+                self.stats.count("checkpoints_unreadable")
+                return (yield from self._load_all(tail.log_id))
+        elif head is not None and head.log_id == tail.log_id:
+            context = head.context
+        else:
+            raise StoreError("the store broke its contract: it left out the start of a log, and gave no checkpoint")
+        if context.position != tail.start:
+            raise LogError(f"the log goes on from record {tail.start}, but its state is at {context.position}")
+        try:
+            self.live.head = head = Head(tail.log_id, context.read(tail.records))
         except _core.NeedsHistoryError:
-            yield from self._load_all(tail.log_id)
+            return (yield from self._load_all(tail.log_id))
+        return head
 
 
-def _begins_with(tail: Tail, head: Head, records: Sequence[bytes]) -> bool:
-    """Whether a tail shows that these records were appended. Each has a random number that makes it unique."""
-    in_place = tail.log_id == head.log_id and tail.start == head.context.position
-    return in_place and bool(records) and list(tail.records[: len(records)]) == list(records)
+def _after(change: Change[object] | None, context: _core.Context) -> _core.Context:
+    """What a change would lead to."""
+    if change is None:
+        return context
+    draft = context.draft(None)
+    change(draft)
+    step = draft.commit(False)
+    return step[0] if step else context
+
+
+def _repeats(attempt: Attempt, add: Change[int]) -> bool:
+    before = attempt.before.context
+    try:
+        again, first = (c.messages(before.length, c.length) for c in (_after(add, before), attempt.after))
+    except (ContextError, _core.NeedsHistoryError):
+        return False
+    return again == first

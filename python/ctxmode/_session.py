@@ -1,16 +1,18 @@
 """One conversation. Each thing that it can do is one flow, which `Session` runs and `AsyncSession` awaits."""
 
 from collections.abc import Iterable
+from contextlib import closing
 from functools import partial
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from ctxmode import _checks, _core, _ids, _results, _usage
+from ctxmode import _aliases, _checks, _core, _ids, _results, _usage
 from ctxmode._flow import Flow, run, run_async
 from ctxmode._log import Log
 from ctxmode._prompt import Prompt
 from ctxmode._settings import Mode
 from ctxmode._slots import AsyncSlots, Slots
-from ctxmode.errors import SettingsError, StoreError
+from ctxmode._storage import Storage
+from ctxmode.errors import StoreError
 
 if TYPE_CHECKING:
     from ctxmode._manager import ContextManager
@@ -19,9 +21,11 @@ S = TypeVar("S", bound="_Flows")
 
 
 class _Flows:
-    __slots__ = ("__weakref__", "_log", "_manager", "_mode")
+    __slots__ = ("__weakref__", "_log", "_manager", "_mode", "_storage")
 
-    def __init__(self, manager: "ContextManager", log: Log, mode: Mode) -> None:
+    def __init__(self, manager: "ContextManager", log: Log, mode: Mode, storage: Storage | None) -> None:
+        """A stateless session has no `storage`."""
+        self._storage = storage
         self._manager = manager
         self._log = log
         self._mode = mode
@@ -42,25 +46,34 @@ class _Flows:
         return f"{type(self).__name__}(user={self.user!r}, id={self.id!r}, mode={self.mode!r})"
 
     def _add(self, messages: tuple[object, ...]) -> Flow[None]:
-        start, head = yield from self._log.update(lambda draft: draft.add(messages))
-        self._manager._background.added(self._log, head, start)
+        log = self._log
+
+        def add(draft: _core.Draft) -> int:
+            return draft.add(messages)
+
+        start, head = (log.live.doubt and (yield from log.completes(add))) or (yield from log.update(add))
+        self._manager._background.added(log, head, start)
 
     def _sync(self, messages: Iterable[object]) -> Flow[None]:
         listed = messages if isinstance(messages, str | dict) or not isinstance(messages, Iterable) else list(messages)
         start, head = yield from self._log.update(lambda draft: draft.sync(listed))
+        self._log.live.doubt = None
         self._manager._background.added(self._log, head, start)
 
     def _prompt(self, request_id: str | None) -> Flow[Prompt]:
+        if request_id is None:
+            return self._serve(None)
+        _aliases.check(request_id)
         log = self._log
-        if request_id is not None and not (isinstance(request_id, str) and request_id and request_id.isprintable()):
-            raise SettingsError("request_id must be printable text, and not empty")
-        served, head = yield from self._manager._background.serve(log, request_id)
-        prompt = Prompt(served, log.key, head.log_id)
-        if request_id is not None:
-            alias = _ids.alias(log.key.namespace, request_id)
-            yield partial(log.store.delete, alias)
-            yield partial(log.store.append, alias, head.log_id, 0, [_ids.encode(prompt._place()).encode()], log.ttl)
-        return prompt
+        if self._storage is None or log.ttl is None:
+            return self._serve(request_id)
+        log_id, context = log.head
+        guess = _ids.Place(log.key, log_id[: _ids.ID_BYTES] or _ids.NO_ID, context.position + 1)
+        return self._storage.aliases.name(request_id, guess, log.live, log.ttl, self._serve(request_id))
+
+    def _serve(self, request_id: str | None) -> Flow[Prompt]:
+        served, head = yield from self._manager._background.serve(self._log, request_id)
+        return Prompt(served, self._log.key, head.log_id[: _ids.ID_BYTES])
 
     def _calibrate(self, prompt: Prompt, usage: object) -> Flow[object]:
         if not isinstance(prompt, Prompt) or prompt._key != self._log.key:
@@ -75,11 +88,38 @@ class _Flows:
         copy = self._manager._open(type(self), self.user, id, mode or self._mode, self._log.layer)
         if not (yield from self._log.copy_to(copy._log)):
             raise StoreError(f"this user already has a session with the id {copy.id!r}")
+        self._manager._background.forked(self._log.key, copy._log.key)
         return copy
+
+    def _reset(self) -> Flow[object]:
+        self._log.live.doubt = None
+        return self._log.update(_core.Draft.reset, anew=True)
+
+    def _archive(self) -> Flow[bool]:
+        return self._storage is not None and (yield from self._storage.archive(self._log.key))
+
+    def _end(self) -> Flow[None]:
+        log = self._log
+        if self._storage is None:
+            yield from self._delete()
+            return
+        if self._manager.settings.archive is not None:
+            yield from self._archive()
+        self._manager._cache.forget(log.key)
+        self._manager._background.forget(self.user, self.id)
+
+    def _delete(self) -> Flow[None]:
+        log = self._log
+        if self._storage is None:
+            yield partial(log.store.delete, log.key)
+        else:
+            yield from self._storage.delete(log.key)
+            self._manager._background.forget(self.user, self.id)
+        log.live.clear(log.engine)
 
 
 class Session(_Flows):
-    """One conversation, from `ContextManager.session`. Safe to share between threads; a call that fails changes nothing."""
+    """One conversation, from `ContextManager.session`. Safe to share between threads; a refused call changes nothing."""
 
     __slots__ = ()
 
@@ -121,12 +161,23 @@ class Session(_Flows):
         return run(self._fork(id, mode))
 
     def reset(self) -> None:
-        """Starts again with no messages, slots or summary. Snapshots of earlier requests still work."""
-        run(self._log.update(_core.Draft.reset))
+        """Starts again as a new session of this user would. Snapshots of earlier requests still work."""
+        run(self._reset())
+
+    def archive(self) -> bool:
+        """Moves the session to the archive, from where its next use brings it back.
+
+        False means that it was not in the hot store, or that others kept writing to it.
+        """
+        return run(self._archive())
+
+    def end(self) -> None:
+        """Says that the conversation is over. It leaves this worker's memory, and moves to the archive if there is one."""
+        run(self._end())
 
     def delete(self) -> None:
-        """Removes everything that is stored of this session."""
-        run(self._log.delete())
+        """Removes the session and its request ids from every store. Slots that it passed on to its user stay."""
+        run(self._delete())
 
 
 class AsyncSession(_Flows):
@@ -139,7 +190,9 @@ class AsyncSession(_Flows):
         return AsyncSlots(self._log)
 
     async def add(self, *messages: object) -> None:
-        await run_async(self._add(messages))
+        # Closed at once if cancelled, so that a repeat of this call finds it in doubt.
+        with closing(self._add(messages)) as flow:
+            await run_async(flow)
 
     async def sync(self, messages: Iterable[object]) -> None:
         await run_async(self._sync(messages))
@@ -163,7 +216,13 @@ class AsyncSession(_Flows):
         return await run_async(self._fork(id, mode))
 
     async def reset(self) -> None:
-        await run_async(self._log.update(_core.Draft.reset))
+        await run_async(self._reset())
+
+    async def archive(self) -> bool:
+        return await run_async(self._archive())
+
+    async def end(self) -> None:
+        await run_async(self._end())
 
     async def delete(self) -> None:
-        await run_async(self._log.delete())
+        await run_async(self._delete())

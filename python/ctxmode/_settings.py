@@ -106,6 +106,9 @@ class Settings:
     # A URL may hold a password.
     store: "str | Store | AsyncStore | None" = field(default=None, repr=False)
     archive: "str | Store | AsyncStore | None" = field(default=None, repr=False)
+    archive_policy: Literal["everything", "entities"] = "everything"
+    archive_ttl: float | None = None
+    cache_sessions: int | None = None
     namespace: str = "default"
     mode: Mode = "session"
     ttl: float | None = None
@@ -141,15 +144,16 @@ _CHECKS: dict[str, Callable[[str, Any], object]] = {
     **dict.fromkeys(("system", "namespace"), check.text),
     **dict.fromkeys(("budget", "context_window", "max_rounds", "hook_concurrency"), partial(check.whole, least=1)),
     **dict.fromkeys(("summary_tokens", "slot_tokens", "recall_tokens", "tool_result_tokens"), check.whole),
-    **dict.fromkeys(("output_reserve", "media_tokens"), check.whole),
+    **dict.fromkeys(("output_reserve", "media_tokens", "cache_sessions"), check.whole),
     **dict.fromkeys(("high_watermark", "low_watermark"), partial(check.positive, most=1)),
-    **dict.fromkeys(("hook_timeout", "ttl"), check.positive),
+    **dict.fromkeys(("hook_timeout", "ttl", "archive_ttl"), check.positive),
     **dict.fromkeys(("defuse", "strip_reasoning", "clean"), check.switch),
     **dict.fromkeys(("summarizer", "extractor", "embedder"), _hook),
     **dict.fromkeys(("store", "archive"), lambda _, value: value),
     "template_args": check.mapping,
     "tools": lambda _, value: check.tools(value),
     "strategy": partial(check.one_of, valid=("layered", "window", "full")),
+    "archive_policy": partial(check.one_of, valid=("everything", "entities")),
     "tool_fields": _values(check.texts),
     "redact": _redactions,
     "redact_patterns": _values(check.text),
@@ -179,6 +183,8 @@ def checked(given: Mapping[str, object]) -> Settings:
         raise SettingsError(
             f"low_watermark ({settings.low_watermark}) must be below high_watermark ({settings.high_watermark})"
         )
+    if settings.archive is not None and settings.archive == settings.store != "memory://":
+        raise SettingsError("archive must be another store than store")
     return settings
 
 

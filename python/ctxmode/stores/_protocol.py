@@ -7,8 +7,8 @@ from typing import NamedTuple, Protocol, runtime_checkable
 class Key(NamedTuple):
     """The name of a log. The ids are any strings at all, and keys that differ in any way never share a log.
 
-    `kind` is "session", "user" (the slots that a user carries between sessions) or "request" (an alias for a caller's
-    request id).
+    `kind` is "session", "user" (the slots that a user carries between sessions), "request" (an alias for a caller's
+    request id) or "requests" (the list of a session's aliases).
     """
 
     namespace: str
@@ -36,7 +36,7 @@ NO_LOG = Tail(None, 0, (), None)
 class Store(Protocol):
     """Keeps logs. `ctxmode.stores.contract` tests everything that is promised here.
 
-    A log has a `log_id`, random bytes chosen by its creator, so that one that expired and was made again is never
+    A log has a `log_id`, up to 64 bytes chosen at random by its creator, so that one that expired and was made again is never
     mistaken for the old one. An expired log is no log. Times are in seconds.
 
     Each call is atomic and safe from any thread. A store does not retry: it raises `StoreError` promptly, and works
