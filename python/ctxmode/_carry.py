@@ -5,6 +5,7 @@ each other's facts, the last word on a key wins, and a turn that changes no last
 """
 
 from collections.abc import Callable, Iterable, Mapping
+from copy import copy
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -52,9 +53,7 @@ class UserSlots:
         keys = {fact.key for fact in said}
         undone = {fact for fact in old if fact not in new and (fact.key not in keys or fact.status == "negated")}
         shared = self._open_log()
-        # A head of its own, so that the change can know the context that it is drafted on.
-        log = Log(shared.engine, shared.store, shared.key, shared.ttl, None, shared.stats)
-        log.live.head = shared.head
+        log = copy(shared)
 
         def change(draft: _core.Draft) -> None:
             held = facts(log.head.context.slots())
@@ -63,4 +62,4 @@ class UserSlots:
                 write((fact for fact in held if fact not in undone), draft)
             write(said, draft)
 
-        _, shared.live.head = yield from log.update(change)
+        _, shared.head = yield from log.update(change)

@@ -71,6 +71,16 @@ class Log:
     def head(self) -> Head:
         return self.live.head
 
+    @head.setter
+    def head(self, head: Head) -> None:
+        self.live.head = head
+
+    def __copy__(self) -> "Log":
+        """A log with a head of its own, so that a change can know the head that it is drafted on."""
+        copy = Log(self.engine, self.store, self.key, self.ttl, self.layer, self.stats, None, self.carrier)
+        copy.head = self.head
+        return copy
+
     def update(self, change: Change[T], anew: bool = False) -> Flow[tuple[T, Head]]:
         """Commits a change, which may be drafted many times. Returns its result and the head that it led to.
 
@@ -115,7 +125,7 @@ class Log:
             if tail is None:
                 live.head = head = Head(log_id, after)
                 if records:
-                    self.stats.committed(self.key, context, after)
+                    self.stats.committed(self.key, log_id[:ID_BYTES], after)
                 if now >= live.due:
                     yield from self._renew(now, is_new=not position)
                 return result, head
@@ -153,7 +163,7 @@ class Log:
         if tail is not None or head.context.length != attempt.after.length:
             return None
         self.live.head = head
-        self.stats.committed(self.key, attempt.before.context, attempt.after)
+        self.stats.committed(self.key, attempt.before.log_id[:ID_BYTES], attempt.after)
         return attempt.before.context.length, head
 
     def copy_to(self, other: "Log") -> Flow[bool]:

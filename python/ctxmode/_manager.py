@@ -47,7 +47,7 @@ class ContextManager:
         self._settings = given = dataclasses.replace(given, model=_models.locate(given.model), chat_template=template)
         self._model = _models.load(given.model, template, given.template_args)
         self._engine = _core.Engine(self._model, _settings.for_core(given))
-        self._stats = Stats(self._engine, given.namespace)
+        self._stats = Stats(given)
         self._background = Background(given, self._stats)
         ttl, size = given.ttl or SESSION_TTL, given.cache_sessions
         if size is None:

@@ -119,7 +119,7 @@ class _Flows:
 
 
 class Session(_Flows):
-    """One conversation, from `ContextManager.session`. Safe to share between threads; a refused call changes nothing."""
+    """One conversation, from `ContextManager.session`. Threads may share it, and a refused call changes nothing."""
 
     __slots__ = ()
 
@@ -172,7 +172,7 @@ class Session(_Flows):
         return run(self._archive())
 
     def end(self) -> None:
-        """Says that the conversation is over. It leaves this worker's memory, and moves to the archive if there is one."""
+        """Ends the conversation. It leaves this worker's cache, and moves to the archive if there is one."""
         run(self._end())
 
     def delete(self) -> None:

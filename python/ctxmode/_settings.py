@@ -114,6 +114,10 @@ class Settings:
     ttl: float | None = None
     routes: Mapping[str, Mode] = field(default_factory=dict)
 
+    log_text: bool = False
+    #: True for OpenTelemetry's global meter provider, or a provider.
+    metrics: object = False
+
 
 def _each(kind: type[Any], what: str) -> Callable[[str, object], object]:
     return lambda name, value: tuple(check.build(kind, what, item) for item in check.items(name, value))
@@ -147,9 +151,9 @@ _CHECKS: dict[str, Callable[[str, Any], object]] = {
     **dict.fromkeys(("output_reserve", "media_tokens", "cache_sessions"), check.whole),
     **dict.fromkeys(("high_watermark", "low_watermark"), partial(check.positive, most=1)),
     **dict.fromkeys(("hook_timeout", "ttl", "archive_ttl"), check.positive),
-    **dict.fromkeys(("defuse", "strip_reasoning", "clean"), check.switch),
+    **dict.fromkeys(("defuse", "strip_reasoning", "clean", "log_text"), check.switch),
     **dict.fromkeys(("summarizer", "extractor", "embedder"), _hook),
-    **dict.fromkeys(("store", "archive"), lambda _, value: value),
+    **dict.fromkeys(("store", "archive", "metrics"), lambda _, value: value),
     "template_args": check.mapping,
     "tools": lambda _, value: check.tools(value),
     "strategy": partial(check.one_of, valid=("layered", "window", "full")),
@@ -179,9 +183,9 @@ def checked(given: Mapping[str, object]) -> Settings:
     elif "output_reserve" in values:
         raise SettingsError("output_reserve needs a context_window to be taken from")
     settings = Settings(**values)
-    if settings.low_watermark >= settings.high_watermark:
+    if settings.low_watermark > settings.high_watermark:
         raise SettingsError(
-            f"low_watermark ({settings.low_watermark}) must be below high_watermark ({settings.high_watermark})"
+            f"low_watermark ({settings.low_watermark}) must not be above high_watermark ({settings.high_watermark})"
         )
     if settings.archive is not None and settings.archive == settings.store != "memory://":
         raise SettingsError("archive must be another store than store")
@@ -190,7 +194,7 @@ def checked(given: Mapping[str, object]) -> Settings:
 
 def for_core(settings: Settings) -> dict[str, Any]:
     """The settings in the core's form. It takes those that decide a prompt's bytes."""
-    waiting = ("summarizer", "extractor", "embedder", "store", "archive")
+    waiting = ("summarizer", "extractor", "embedder", "store", "archive", "metrics")
     return {name: value for name, value in vars(settings).items() if name not in waiting} | {
         "redact_patterns": list(settings.redact_patterns.items()),
         "slots": [asdict(slot) | {"choices": _spellings(slot)} for slot in settings.slots],

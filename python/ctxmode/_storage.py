@@ -117,7 +117,7 @@ class Storage:
                     moved += (yield from self.archive(key, 1 if idle_only else _TRIES)) and key.kind == "session"
                     continue
                 except (StoreError, LogError) as error:
-                    self._stats.count("archives_failed")
+                    self._stats.count("archive_failed")
                     failure = error
             if idle_only:
                 yield partial(hot.read, key, None, 0, GRACE)

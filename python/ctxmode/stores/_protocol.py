@@ -36,7 +36,7 @@ NO_LOG = Tail(None, 0, (), None)
 class Store(Protocol):
     """Keeps logs. `ctxmode.stores.contract` tests everything that is promised here.
 
-    A log has a `log_id`, up to 64 bytes chosen at random by its creator, so that one that expired and was made again is never
+    A log has a `log_id`, 8 to 20 bytes chosen by its creator, so that one that expired and was made again is never
     mistaken for the old one. An expired log is no log. Times are in seconds.
 
     Each call is atomic and safe from any thread. A store does not retry: it raises `StoreError` promptly, and works
