@@ -1,4 +1,4 @@
-"""Forty tool rounds of a Pydantic AI agent in 2,000 tokens. A scripted model stands in for yours, so it needs no key."""
+"""Forty tool rounds of a Pydantic AI agent in 2,000 tokens. A scripted model stands in, so it needs no key."""
 
 import asyncio
 

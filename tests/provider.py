@@ -12,6 +12,13 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 from itertools import pairwise
 
 TOPIC = re.compile(r"topic-[a-z]+")
+SUMMARY = "The customer asked about a parcel"
+# What llama.cpp, vLLM and SGLang answer to token ids.
+COMPLETIONS = {
+    "/completion": {"content": "All done.", "timings": {"cache_n": 7}},
+    "/v1/completions": {"choices": [{"text": "All done."}], "usage": {"prompt_tokens_details": {"cached_tokens": 7}}},
+    "/generate": {"text": "All done.", "meta_info": {"cached_tokens": 7}},
+}
 
 
 class Provider(HTTPServer):
@@ -36,13 +43,20 @@ class Handler(BaseHTTPRequestHandler):
     def do_POST(self):
         text = self.rfile.read(int(self.headers["Content-Length"])).decode()
         body, topic = json.loads(text), ["", *TOPIC.findall(text)][-1]
+        if body.get("response_format", {}).get("json_schema", {}).get("name") == "summary":
+            return self.answer(summary_reply())
         requests = self.server.requests[topic]
         requests.append(body)
+        if self.path in COMPLETIONS:
+            return self.answer(COMPLETIONS[self.path])
         step = len(requests)
         width = 0 if step > self.server.rounds or not body.get("tools") else 2 if step % 5 == 0 else 1
         calls = {f"call_{step}_{n}": {"query": f"{topic} page {step}"} for n in range(width)}
         reply = REPLIES[self.path.split("?")[0].rsplit("/", 1)[1]](step, calls)
-        data = json.dumps(reply | {"id": f"reply_{step}", "model": body["model"]}).encode()
+        return self.answer(reply | {"id": f"reply_{step}", "model": body["model"]})
+
+    def answer(self, reply):
+        data = json.dumps(reply).encode()
         self.send_response(200)
         self.send_header("Content-Type", "application/json")
         self.send_header("Content-Length", str(len(data)))
@@ -63,6 +77,13 @@ def chat_reply(step, calls):
     choice = {"index": 0, "message": message, "finish_reason": "tool_calls" if calls else "stop"}
     usage = {"prompt_tokens": 0, "completion_tokens": 0, "total_tokens": 0}
     return {"object": "chat.completion", "created": 1, "choices": [choice], "usage": usage}
+
+
+def summary_reply():
+    reply = chat_reply(0, {})
+    notes = {"constraints": [], "rejected": [], "facts": [SUMMARY], "open_tasks": []}
+    reply["choices"][0]["message"]["content"] = json.dumps(notes)
+    return reply
 
 
 def responses_reply(step, calls):

@@ -141,6 +141,42 @@ def test_chat_that_anthropic_would_refuse_comes_out_valid():
     assert body["messages"][-1]["role"] == "user"
 
 
+def test_every_form_of_call_that_a_session_takes_comes_out():
+    custom = {"id": "c", "type": "custom", "custom": {"name": "sql", "input": "SELECT 1"}}
+    session = ContextManager(model=MODEL, tools=[{"type": "custom", "custom": {"name": "sql"}}]).session()
+    session.add({"role": "user", "content": "Go"}, call("a", {"z": 1}), result("a"), call("b", None), result("b"))
+    session.add({"role": "assistant", "tool_calls": [custom]}, result("c"))
+    body = anthropic.request(session.prompt())
+    check_messages(body)
+    assert [turn["content"][0]["input"] for turn in body["messages"][1::2]] == [{"z": 1}, {}, {"input": "SELECT 1"}]
+    assert body["tools"][0]["input_schema"]["required"] == ["input"]
+
+    body = responses.request(session.prompt())
+    assert [item["arguments"] for item in body["input"][1:5:2]] == ['{"z":1}', "{}"]
+    assert body["input"][5:] == [
+        {"type": "custom_tool_call", "name": "sql", "call_id": "c", "input": "SELECT 1"},
+        {"type": "custom_tool_call_output", "call_id": "c", "output": "found"},
+    ]
+    assert body["tools"] == [{"type": "custom", "name": "sql"}]
+
+
+@pytest.mark.parametrize("address", ["a@b.io", "a.long.name@example.com"])
+def test_redacted_reasoning_is_neither_stored_nor_sent(address):
+    thought = f"Write to {address}"
+    summary = {"type": "reasoning", "id": "rs_1", "summary": [{"type": "summary_text", "text": thought}]}
+    replies = {
+        anthropic: [{"role": "assistant", "content": [thinking(1) | {"thinking": thought}, text("Sent.")]}],
+        responses: [summary, {"role": "assistant", "content": "Sent."}],
+    }
+    for form, reply in replies.items():
+        session = ContextManager(redact=["email"]).session()
+        session.add({"role": "user", "content": "Go"}, *form.to_chat(reply), {"role": "user", "content": "Thanks"})
+        sent = json.dumps(form.request(session.prompt()))
+        assert address not in json.dumps(session.messages())
+        assert "Write to" not in sent
+        assert "Sent." in sent
+
+
 def test_system_message_among_the_turns_keeps_its_role():
     messages = [{"role": "user", "content": "Hi"}, {"role": "system", "content": "Be brief."}]
     assert anthropic.from_chat(anthropic.to_chat(messages)) == {"messages": messages}

@@ -45,7 +45,7 @@ def test_langchain_threads_are_sessions_in_blocking_calls():
             check_chat(body)
             assert words(body) <= 1200
             assert set(TOPIC.findall(json.dumps(body))) == {topic}
-        stored = manager.session(user=f"conversation:{topic}", id=topic).messages
+        stored = manager.session(user=f"conversation:{topic}", id=topic).messages()
         assert [stored[0]["content"], stored[-1]["content"]] == [f"Read {topic}.", "Thanks."]
 
 
@@ -98,6 +98,16 @@ def test_openai_agents_handoff_is_counted_and_keeps_the_session():
     assert manager.snapshot(prompts[1].request_id).previous == prompts[0].request_id
 
 
+def test_openai_agents_handoff_to_an_agent_without_instructions_leaves_the_old_ones_behind():
+    model = ScriptedModel([[function_call("transfer_to_refunds", {}, call_id="a")], [assistant_message("Refunded.")]])
+    refunds = agents.Agent("refunds", model=model)
+    triage = agents.Agent("triage", instructions="Route.", handoffs=[refunds], model=model)
+    config = agents.RunConfig(call_model_input_filter=ContextFilter(ContextManager()), tracing_disabled=True)
+    asyncio.run(agents.Runner.run(triage, "Refund A123.", run_config=config))
+    assert "Refund A123." in repr(model.calls[1].input)
+    assert "Route." not in repr(model.calls[1].input)
+
+
 class Recorder:
     """A Pydantic AI model that calls `lookup` so many times, and keeps what it was sent."""
 
@@ -134,7 +144,7 @@ def test_pydantic_ai_system_prompt_media_and_retries_survive_compaction():
     assert user.content[1:] == ["What is this?", image]
     assert len(rounds) < 40
     assert (rounds[-1].outcome, rounds[-1].content) == ("retried", "No such page.")
-    assert len(manager.session(user="u1", id="s1").messages) == 61
+    assert len(manager.session(user="u1", id="s1").messages()) == 61
 
 
 def test_pydantic_ai_changed_instruction_outlives_the_turn_that_announced_it():

@@ -1,10 +1,11 @@
 """Builds and takes apart chat messages for every other format.
 
 What chat has no place for rides in one field, `ctxmode`, under the name of its format, so no format sees another's.
-Text that a session may shorten is never copied there: the way back would undo the cut and break the budget.
+Text that a session may shorten or redact is never copied there: the way back would undo the change.
 """
 
 import json
+import zlib
 from collections import deque
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
@@ -19,6 +20,7 @@ SYSTEM_ROLES = ("system", "developer")
 THINKING_PARTS = ("thinking", "redacted_thinking")
 ITEM_PART = "responses_item"
 
+_SPAN = "ctxmode_span"
 _KINDS = ("reasoning", "part", "call")
 
 
@@ -125,9 +127,18 @@ def tool_call(call_id: str, name: str, arguments: str) -> Json:
 
 
 def call_fields(call: Json) -> tuple[str, str, str]:
-    """Returns the id, the name and the arguments."""
+    """Returns the id, the name and the arguments as text, from any form of call that a session takes."""
+    if is_custom(call):
+        custom = need(call, "custom", dict)
+        return need(call, "id", str), need(custom, "name", str), encode({"input": need(custom, "input", str)})
     function = need(call, "function", dict)
-    return need(call, "id", str), need(function, "name", str), need(function, "arguments", str)
+    arguments = {} if function.get("arguments") is None else need(function, "arguments", str, dict)
+    text = arguments if isinstance(arguments, str) else encode(arguments)
+    return need(call, "id", str), need(function, "name", str), text
+
+
+def is_custom(call: Json) -> bool:
+    return call.get("custom") is not None and call.get("function") is None
 
 
 def argument_object(arguments: str) -> Json:
@@ -157,8 +168,8 @@ def function_of(tool: Json) -> Json | None:
 def assistant(pieces: list[Piece], form: str) -> Json:
     """Joins a reply into one message, which a session keeps or evicts whole.
 
-    Reasoning is signed, so it rides where nothing edits it. Its readable text is also `reasoning_content`, where a
-    session counts it and may strip it. A lone text becomes a string, the only content that every template takes.
+    The readable text of reasoning is `reasoning_content`, where a session counts it and may strip or redact it. The
+    rest, with the signature, is carried. A lone text becomes a string, the only content that every template takes.
     """
     reasoning, parts, calls = ([piece.value for piece in pieces if piece.kind == kind] for kind in _KINDS)
     message: Json = {"role": "assistant", "content": parts or (None if calls else "")}
@@ -172,13 +183,41 @@ def assistant(pieces: list[Piece], form: str) -> Json:
         message["reasoning_content"] = readable
     order = [piece.kind for piece in pieces]
     usual = order == sorted(order, key=_KINDS.index) and bool(parts or calls)
-    return carry(message, form, reasoning=reasoning, readable=len(readable), order=None if usual else order)
+    hollow = [_hollowed(value, readable) for value in reasoning]
+    return carry(message, form, reasoning=hollow, checksum=_checksum(readable), order=None if usual else order)
+
+
+def _checksum(text: str) -> int:
+    return zlib.crc32(text.encode(errors="surrogatepass"))
+
+
+def _hollowed(value: Any, readable: str) -> Any:
+    """Puts the place of each text in `readable` for the text."""
+    if isinstance(value, list):
+        return [_hollowed(item, readable) for item in value]
+    if not isinstance(value, dict):
+        return value
+    hollow = {name: _hollowed(item, readable) for name, item in value.items()}
+    for name in ("thinking", "text"):
+        if isinstance(text := value.get(name), str) and (start := readable.find(text)) >= 0:
+            hollow[name] = {_SPAN: [start, start + len(text)]}
+    return hollow
+
+
+def _filled(value: Any, readable: str) -> Any:
+    if isinstance(value, list):
+        return [_filled(item, readable) for item in value]
+    if not isinstance(value, dict):
+        return value
+    if _SPAN in value:
+        return readable[slice(*value[_SPAN])]
+    return {name: _filled(item, readable) for name, item in value.items()}
 
 
 def lost_reasoning(message: Json, form: str) -> bool:
-    """Whether a session stripped or cut the reasoning. Part of a signed block is of no use, so all of it goes."""
+    """Whether a session stripped or edited the reasoning. An edited signed block is of no use, so all of it goes."""
     extras, readable = carried(message, form), message.get("reasoning_content")
-    return "reasoning" in extras and (readable is None or len(readable) < extras.get("readable", 0))
+    return "reasoning" in extras and (readable is None or _checksum(readable) != extras.get("checksum", 0))
 
 
 def pieces_of(message: Json, form: str) -> list[Piece]:
@@ -192,7 +231,7 @@ def pieces_of(message: Json, form: str) -> list[Piece]:
     calls = need(message, "tool_calls", list, tuple) if message.get("tool_calls") else ()
     reasoning = () if lost_reasoning(message, form) else extras.get("reasoning", ())
     queues = {
-        "reasoning": deque(Piece("reasoning", value) for value in reasoning),
+        "reasoning": deque(Piece("reasoning", _filled(value, message["reasoning_content"])) for value in reasoning),
         "part": deque(Piece("part", part) for part in parts),
         "call": deque(Piece("call", plain(call)) for call in calls),
     }

@@ -5,12 +5,12 @@ comes out as Anthropic demands: results first, no blank text, objects as tool in
 """
 
 import re
-from collections import Counter, defaultdict, deque
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Literal
 
 from ctxmode.errors import MessageError, SettingsError
 from ctxmode.formats import _chat
+from ctxmode.formats._call_ids import CallIds
 from ctxmode.formats._chat import Json, Piece, carried, carry, need, without
 
 if TYPE_CHECKING:
@@ -40,7 +40,7 @@ def from_chat(messages: Iterable[object]) -> Json:
     """Converts chat messages to the `messages` of an Anthropic request and, if they open with one, its `system`."""
     system: list[Json] = []
     turns: list[Json] = []
-    ids = _CallIds()
+    ids = CallIds()
     after_result = False
     for index, value in enumerate(_chat.listed(messages)):
         with _chat.located("message", index):
@@ -126,30 +126,7 @@ def _result_in(block: Json) -> Json:
     return carry(result, _FORM, bare=bare, fields=without(block, "type", "tool_use_id", "content"))
 
 
-class _CallIds:
-    """Gives each call an id that Anthropic takes. It depends only on earlier calls, so the cached prefix holds."""
-
-    def __init__(self) -> None:
-        self._uses: Counter[str] = Counter()
-        self._open: defaultdict[str, deque[str]] = defaultdict(deque)
-
-    def new_reply(self) -> None:
-        self._open.clear()
-
-    def call(self, given: str) -> str:
-        issued = stem = _NOT_IN_ID.sub("_", given) or "call"
-        while self._uses[issued]:
-            self._uses[stem] += 1
-            issued = f"{stem}_{self._uses[stem]}"
-        self._uses[issued] += 1
-        self._open[given].append(issued)
-        return issued
-
-    def result(self, given: str) -> str:
-        return self._open[given].popleft() if self._open[given] else given
-
-
-def _message_out(message: Json, ids: _CallIds) -> Json | None:
+def _message_out(message: Json, ids: CallIds) -> Json | None:
     role, extras = message["role"], carried(message, _FORM)
     if role == "assistant":
         return _reply_out(message, ids)
@@ -166,13 +143,14 @@ def _message_out(message: Json, ids: _CallIds) -> Json | None:
     return {"role": "system" if extras.get("inline") else "user", "content": content or "(empty)"}
 
 
-def _reply_out(message: Json, ids: _CallIds) -> Json | None:
+def _reply_out(message: Json, ids: CallIds) -> Json | None:
     ids.new_reply()
     blocks: list[Json] = []
     for kind, value, _ in _chat.pieces_of(message, _FORM):
         if kind == "call":
             call_id, name, arguments = _chat.call_fields(value)
-            use = {"type": "tool_use", "id": ids.call(call_id), "name": name, "input": _chat.argument_object(arguments)}
+            issued = ids.call(call_id, _NOT_IN_ID.sub("_", call_id) or "call")
+            use = {"type": "tool_use", "id": issued, "name": name, "input": _chat.argument_object(arguments)}
             blocks.append(use | carried(value, _FORM).get("fields", {}))
         elif block := _block_out(value):
             blocks.append(block)
@@ -219,6 +197,9 @@ def _source(url: str) -> Json:
 
 
 def _tool_out(tool: Json) -> Json:
+    if "custom" in tool:
+        text = {"type": "object", "properties": {"input": {"type": "string"}}, "required": ["input"]}
+        return without(need(tool, "custom", dict), "format") | {"input_schema": text}
     if "input_schema" in tool or (function := _chat.function_of(tool)) is None:
         return tool
     return without(function, "parameters") | {"input_schema": function["parameters"]}

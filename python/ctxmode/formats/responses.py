@@ -173,7 +173,8 @@ def _round_out(reply: Json, results: list[Json]) -> list[Json]:
     """A computer's or a shell's output has no form for a mask or a cut, so such a round goes as function calls."""
     pieces = _chat.pieces_of(reply, _FORM)
     calls = {need(value, "id", str): _call_out(value) for kind, value, _ in pieces if kind == "call"}
-    outputs = [_output_out(result) for result in results]
+    custom = {value["id"] for kind, value, _ in pieces if kind == "call" and _chat.is_custom(value)}
+    outputs = [_output_out(result, custom=result.get("tool_call_id") in custom) for result in results]
     intact = all(calls.values()) and all(
         output and _answers(output, calls.get(result["tool_call_id"]))
         for output, result in zip(outputs, results, strict=True)
@@ -225,6 +226,8 @@ def _function_call(call: Json) -> Json:
 def _call_out(call: Json) -> Json | None:
     item = _function_call(call)
     fields: Json = carried(call, _FORM).get("fields", {})
+    if _chat.is_custom(call):
+        fields = {"type": "custom_tool_call", "name": item["name"]}
     if "type" not in fields:
         return item | fields
     action = _chat.decode(item["arguments"])
@@ -236,9 +239,11 @@ def _function_output(result: Json) -> Json:
     return {"type": "function_call_output", "call_id": call_id, "output": _content_out(result)}
 
 
-def _output_out(result: Json) -> Json | None:
+def _output_out(result: Json, *, custom: bool = False) -> Json | None:
     extras = carried(result, _FORM)
     item: Json = _function_output(result) | extras.get("fields", {})
+    if custom:
+        item["type"] = "custom_tool_call_output"
     if extras.get("no_call_id"):
         del item["call_id"]
     match extras.get("shape"), item["output"]:
@@ -284,6 +289,11 @@ def _part_out(part: Json, text_type: str) -> Json:
 
 
 def _tool_out(tool: Json) -> Json:
+    match tool:
+        case {"custom": {"format": {"grammar": dict(grammar)}} as custom}:
+            return {"type": "custom", **custom, "format": {"type": "grammar", **grammar}}
+        case {"custom": dict(custom)}:
+            return {"type": "custom", **custom}
     if ("function" not in tool and "input_schema" not in tool) or (function := _chat.function_of(tool)) is None:
         return tool
     # Chat and Anthropic tools are not strict unless they say so. A Responses tool is.

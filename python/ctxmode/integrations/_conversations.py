@@ -111,8 +111,10 @@ class Conversations:
             if name is None or name in self._busy:
                 name = name_for(uuid.uuid4().hex)
             self._busy.add(name)
+        # With None the session would keep the instructions of the agent before this one.
+        system = request.system or self._manager.settings.system or ""
         try:
-            yield {"user": name[0], "id": name[1], "system": request.system or None, "tools": request.tools}
+            yield {"user": name[0], "id": name[1], "system": system, "tools": request.tools}
         finally:
             with self._lock:
                 self._busy.remove(name)

@@ -5,7 +5,16 @@ from typing import Any
 
 from langchain.agents.middleware import AgentMiddleware, ModelRequest, ModelResponse
 from langchain.agents.structured_output import AutoStrategy, ProviderStrategy, ToolStrategy
-from langchain_core.messages import AIMessage, AnyMessage, HumanMessage, SystemMessage, ToolMessage
+from langchain_core.messages import (
+    AIMessage,
+    AnyMessage,
+    HumanMessage,
+    InvalidToolCall,
+    SystemMessage,
+    ToolCall,
+    ToolMessage,
+)
+from langchain_core.messages.tool import invalid_tool_call, tool_call
 from langchain_core.utils.function_calling import convert_to_openai_tool
 
 from ctxmode import ContextManager, Prompt
@@ -116,7 +125,8 @@ def _fitted(request: ModelRequest[Any], kept: list[Kept]) -> ModelRequest[Any]:
         elif isinstance(original := request.messages[source], AIMessage):
             messages.append(_changed_reply(original, chat))
         else:
-            messages.append(original.model_copy(update={"content": chat["content"]}))
+            update = {name: chat[name] for name in ("content", "tool_call_id") if name in chat}
+            messages.append(original.model_copy(update=update))
     return request.override(messages=messages)
 
 
@@ -124,26 +134,32 @@ def _written(chat: Json) -> AnyMessage:
     if chat["role"] == "tool":
         return ToolMessage(chat["content"], tool_call_id=chat["tool_call_id"])
     if chat["role"] == "assistant":
-        return AIMessage(chat["content"])
+        return AIMessage(chat["content"], **_calls(chat))
     return HumanMessage(chat["content"]) if chat["role"] == "user" else SystemMessage(chat["content"])
+
+
+def _calls(chat: Json) -> Json:
+    """For some chat templates a session splits parallel calls among several replies, or gives calls new ids."""
+    valid: list[ToolCall] = []
+    invalid: list[InvalidToolCall] = []
+    for id, name, text in map(_chat.call_fields, chat.get("tool_calls", ())):
+        if isinstance(arguments := _chat.decode(text), dict):
+            valid.append(tool_call(id=id, name=name, args=arguments))
+        else:
+            invalid.append(invalid_tool_call(id=id, name=name, args=text))
+    return {"tool_calls": valid, "invalid_tool_calls": invalid}
 
 
 def _changed_reply(original: AIMessage, chat: Json) -> AIMessage:
     blocks = _blocks(original)
     numbered: list[tuple[int, Json]] = []
-    arguments: dict[str | None, str] = {}
     for kind, value, _ in _chat.pieces_of(chat, _FORM):
         number = _chat.carried(value, _FORM).get("number", len(blocks) + 1)
-        if kind == "call":
-            arguments[value["id"]] = value["function"]["arguments"]
-        else:
+        if kind != "call":
             numbered.append((number, blocks[number - 1] if kind == "reasoning" else _chat.without(value, _chat.FIELD)))
-    calls = [
-        call | {"args": _chat.argument_object(arguments[call["id"]])} for call in original.tool_calls if call["id"]
-    ]
-    invalid = [call | {"args": arguments.get(call["id"], call["args"])} for call in original.invalid_tool_calls]
-    if calls == original.tool_calls and invalid == original.invalid_tool_calls:
+    calls = _calls(chat)
+    if calls == _calls(_to_chat(original)):
         numbered += [(n, block) for n, block in enumerate(blocks, start=1) if block.get("type") in _CALL_BLOCKS]
     numbered.sort(key=lambda entry: entry[0])
     content = _chat.text_of(chat) if isinstance(original.content, str) else [block for _, block in numbered]
-    return original.model_copy(update={"content": content, "tool_calls": calls, "invalid_tool_calls": invalid})
+    return original.model_copy(update={"content": content, **calls})

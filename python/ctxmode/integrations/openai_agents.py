@@ -9,6 +9,7 @@ from agents.run import CallModelData, ModelInputData
 
 from ctxmode import ContextManager, Prompt
 from ctxmode.formats import _chat, responses
+from ctxmode.formats._call_ids import CallIds
 from ctxmode.formats._chat import Json
 from ctxmode.integrations._conversations import Conversations, Request
 
@@ -34,10 +35,26 @@ class ContextFilter:
 
     async def __call__(self, data: CallModelData[Any]) -> ModelInputData:
         name = self._identify(data) if self._identify else None
-        instructions, history = data.model_data.instructions, responses.to_chat(data.model_data.input)
+        instructions, history = (
+            data.model_data.instructions,
+            _with_distinct_ids(responses.to_chat(data.model_data.input)),
+        )
         kept = await self._conversations.afit(Request(name, instructions, history, await _tools(data)))
         items = responses.from_chat([entry.message for entry in kept])
         return ModelInputData(input=cast("list[TResponseInputItem]", items), instructions=instructions)
+
+
+def _with_distinct_ids(history: list[Json]) -> list[Json]:
+    """After the filter the SDK keeps the first call and the last output of each id, which would part the two."""
+    ids = CallIds()
+    for message in history:
+        if message["role"] == "tool":
+            message["tool_call_id"] = ids.result(message["tool_call_id"])
+        elif calls := message.get("tool_calls"):
+            ids.new_reply()
+            for call in calls:
+                call["id"] = ids.call(call["id"])
+    return history
 
 
 async def _tools(data: CallModelData[Any]) -> list[Json]:

@@ -185,7 +185,7 @@ def _fitted(entries: list[_Entry], kept: list[Kept]) -> list[ModelMessage]:
         entry = None if source is None else entries[source]
         tool_names |= {call["id"]: call["function"]["name"] for call in chat.get("tool_calls", ())}
         if entry is None and chat["role"] == "assistant":
-            messages.append(ModelResponse([TextPart(_chat.text_of(chat))]))
+            messages.append(ModelResponse(_response_parts(chat, ())))
         elif entry is None:
             messages.append(ModelRequest([_request_part(chat, None, tool_names)]))
         elif not changed:
@@ -208,7 +208,7 @@ def _request_part(chat: Json, original: ModelRequestPart | None, tool_names: dic
     if chat["role"] == "user":
         return UserPromptPart(content)
     if type(original) is ToolReturnPart:
-        return replace(original, content=content)
+        return replace(original, content=content, tool_call_id=chat["tool_call_id"])
     return ToolReturnPart(tool_names[chat["tool_call_id"]], content, chat["tool_call_id"])
 
 
@@ -219,12 +219,23 @@ def _item(part: Json, items: Sequence[object]) -> object:
 
 def _response_parts(chat: Json, originals: Sequence[ModelResponsePart]) -> list[ModelResponsePart]:
     parts: list[ModelResponsePart] = []
-    for _, value, _ in _chat.pieces_of(chat, _FORM):
+    for kind, value, _ in _chat.pieces_of(chat, _FORM):
         number = _chat.carried(value, _FORM).get("number")
-        part = originals[number - 1] if number else None
-        if isinstance(part, ToolCallPart) and value["function"]["arguments"] != part.args_as_json_str():
-            part = replace(part, args=_chat.argument_object(value["function"]["arguments"]))
+        part = originals[number - 1] if number and originals else None
+        if kind == "call":
+            part = _call_part(value, part)
+        elif part is None and not value["text"]:
+            continue
         elif isinstance(part, TextPart) and value["text"] != part.content:
             part = replace(part, content=value["text"], citations=None)
         parts.append(part or TextPart(value["text"]))
     return parts
+
+
+def _call_part(call: Json, original: ModelResponsePart | None) -> ToolCallPart:
+    """For some chat templates a session splits parallel calls among several replies, or gives calls new ids."""
+    id, name, text = _chat.call_fields(call)
+    if not isinstance(original, ToolCallPart):
+        return ToolCallPart(name, _chat.argument_object(text), id)
+    arguments = original.args if text == original.args_as_json_str() else _chat.argument_object(text)
+    return replace(original, args=arguments, tool_call_id=id)
