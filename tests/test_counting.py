@@ -1,6 +1,7 @@
 """Everything in a request is counted, by the real tokenizer or the provider's rule."""
 
 import base64
+import json
 import random
 import struct
 
@@ -8,6 +9,9 @@ import numpy as np
 import pytest
 from chat import TOOLS, assistant, calls, play, result, rounds, system, user
 from models import SMOLLM, assert_exact, qwen, reference, tiktoken_for
+from tokenizers import Tokenizer, normalizers
+from tokenizers.models import BPE
+from tokenizers.trainers import BpeTrainer
 
 from ctxmode import ContextManager, ModelError
 
@@ -75,7 +79,7 @@ def test_every_character_encodes_as_the_reference_does(name):
 
 @pytest.mark.parametrize("model", ["google-t5/t5-small", "google-bert/bert-base-uncased", "openai-community/gpt2"])
 def test_any_tokenizer_json_works(model):
-    source = "{% for m in messages %}{{ m.role }}: {{ m.content }}{{ eos_token }}\n{% endfor %}assistant:"
+    source = "{% for m in messages %}{{ m.role }}: {{ m.content }}{{ sep_token }}\n{% endfor %}assistant:"
     session = ContextManager(model, chat_template=source, budget=900).session()
     for prompt in play(session, [*(make(text) for text in TEXTS for make in (user, assistant)), *rounds(25)]):
         assert_exact(model, prompt, chat_template=source)
@@ -146,3 +150,17 @@ def test_layers_add_up():
     *_, last = play(ContextManager(qwen(), budget=600, system="Be brief.").session(), rounds(30))
     assert sum(last.layers.values()) == last.tokens
     assert min(last.layers["system"], last.layers["summary"], last.layers["turns"]) > 0
+
+
+@pytest.mark.parametrize("config", [{}, {"legacy": True}, {"add_prefix_space": False}], ids=str)
+def test_a_sentencepiece_vocabulary_is_read_as_transformers_reads_it(tmp_path, config):
+    tokenizer = Tokenizer(BPE(byte_fallback=True, fuse_unk=True, unk_token="<unk>"))
+    tokenizer.normalizer = normalizers.Sequence([normalizers.Prepend("▁"), normalizers.Replace(" ", "▁")])
+    trainer = BpeTrainer(vocab_size=400, special_tokens=["<unk>", "<s>", "</s>"], show_progress=False)
+    tokenizer.train_from_iterator((message["content"] for message in rounds(200)), trainer)
+    tokenizer.save(str(tmp_path / "tokenizer.json"))
+    source = "{% for m in messages %}{{ m.content }}{{ eos_token }}{% endfor %}"
+    named = {"tokenizer_class": "LlamaTokenizer", "eos_token": "</s>", "chat_template": source}
+    (tmp_path / "tokenizer_config.json").write_text(json.dumps(named | config))
+    for prompt in play(ContextManager(tmp_path, budget=400).session(), rounds(30, seed=1)):
+        assert_exact(tmp_path, prompt)

@@ -3,8 +3,10 @@
 from ctxmode._batch import Batch
 from ctxmode._manager import ContextManager
 from ctxmode._prompt import Prompt
+from ctxmode._results import RESULT_TOOL
 from ctxmode._session import AsyncSession, Session
 from ctxmode._settings import Rule, Settings, Slot
+from ctxmode._slots import AsyncSlots, SlotChange, SlotEntry, Slots
 from ctxmode._snapshot import Snapshot
 from ctxmode.errors import (
     BudgetError,
@@ -21,7 +23,9 @@ from ctxmode.errors import (
 )
 
 __all__ = [
+    "RESULT_TOOL",
     "AsyncSession",
+    "AsyncSlots",
     "Batch",
     "BudgetError",
     "ContextError",
@@ -36,8 +40,11 @@ __all__ = [
     "Settings",
     "SettingsError",
     "Slot",
+    "SlotChange",
+    "SlotEntry",
     "SlotError",
     "SlotPermissionError",
+    "Slots",
     "Snapshot",
     "StoreError",
     "TemplateError",

@@ -51,7 +51,7 @@ def load(name: str, template: str | None, arguments: Mapping[str, Any]) -> _core
     except (AttributeError, KeyError, TypeError, ValueError) as error:
         raise ModelError(f"the tokens in the tokenizer_config.json of {name} are malformed: {error!r}") from None
     file = folder / "tokenizer.json"
-    tokenizer = _tokenizer(file, file.stat().st_mtime_ns, json.dumps(added))
+    tokenizer = _tokenizer(file, file.stat().st_mtime_ns, json.dumps(added), _class_of(config))
     return _core.Model(tokenizer, templates["default"], templates.get("tool_use"), special | dict(arguments))
 
 
@@ -59,9 +59,28 @@ _hosted = lru_cache(maxsize=16)(_core.Model.hosted)
 
 
 @lru_cache(maxsize=4)
-def _tokenizer(file: Path, modified: int, added: str) -> _core.Tokenizer:
+def _tokenizer(file: Path, modified: int, added: str, rebuilt: "tuple[str, str] | None") -> _core.Tokenizer:
     """Loading one takes up to a second, so managers share them."""
-    return _core.Tokenizer(_read(file), json.loads(added))
+    source = _read(file) if rebuilt is None else json.dumps(_as_rebuilt(_json(file), *rebuilt))
+    return _core.Tokenizer(source, json.loads(added))
+
+
+def _class_of(config: Mapping[str, Any]) -> tuple[str, str] | None:
+    """The tokenizer's class in `transformers` and where it puts a leading space, if that class overrides the file."""
+    name = str(config.get("tokenizer_class")).removesuffix("Fast")
+    space = "never" if config.get("add_prefix_space") is False else "always" if config.get("legacy") else "first"
+    return (name, space) if name in ("GPT2Tokenizer", "LlamaTokenizer") else None
+
+
+def _as_rebuilt(file: dict[str, Any], name: str, space: str) -> dict[str, Any]:
+    """These classes keep only the file's vocabulary, and engines that take text tokenize through them."""
+    match name, file:
+        case "GPT2Tokenizer", {"pre_tokenizer": {"pretokenizers": [{"type": "Digits"}, bytes_step]}}:
+            return file | {"pre_tokenizer": bytes_step}
+        case "LlamaTokenizer", {"model": {"byte_fallback": True}}:
+            spaces = {"type": "Metaspace", "replacement": "▁", "prepend_scheme": space, "split": False}
+            return file | {"normalizer": None, "pre_tokenizer": spaces}
+    return file
 
 
 def _folder(name: str) -> Path:

@@ -93,6 +93,10 @@ impl Context {
         self.inner.result(&convert::text(handle)?).map_err(raise)
     }
 
+    fn result_page(&self, handle: &Bound<PyString>, offset: usize) -> PyResult<Option<String>> {
+        self.inner.result_page(&convert::text(handle)?, offset).map_err(raise)
+    }
+
     fn slots<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyAny>> {
         convert::write(py, &self.inner.slots().collect::<Vec<_>>())
     }

@@ -39,16 +39,18 @@ impl Draft {
     }
 
     /// Commits what a hook read from message `index` of `source`, as key, value and whether it is negated. Returns
-    /// false if that message is gone. A key that a later turn has written stays as it is.
+    /// false if that message is gone. A key that a later turn, or the application since, has written stays as it is.
     pub fn extracted(&mut self, source: &Context, index: usize, found: &[(String, String, bool)]) -> Result<bool> {
         let (read, state) = (source.state.entry(index)?, &self.context.state);
         if index >= state.len() || state.entry(index)?.message != read.message {
             return Ok(false);
         }
         let turn = state.entry(index)?.turn;
+        let is_read = |entry: &Change| [EXTRACTOR, HOOK].contains(&entry.writer.as_str());
+        let is_newer = |entry: &Change| entry.turn > turn || entry.turn == turn && !is_read(entry);
         for (key, value, negated) in found {
             let key = full_key(key).map_err(Error::Slot)?;
-            if !self.context.slots().any(|entry| entry.key == key && entry.turn > turn) {
+            if !self.context.slots().any(|entry| entry.key == key && is_newer(entry)) {
                 let status = if *negated { Status::Negated } else { Status::Active };
                 self.change(self.propose(&key, value, status, turn, HOOK).map_err(Error::Slot)?)?;
             }

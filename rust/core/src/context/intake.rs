@@ -3,14 +3,24 @@
 use std::borrow::Cow;
 use std::sync::Arc;
 
-use super::Draft;
+use super::{Context, Draft};
 use crate::engine::Engine;
 use crate::error::Result;
-use crate::filters::{Redactor, clean, keep_fields, shorten};
+use crate::filters::{Redactor, clean, keep_fields, page, shorten};
 use crate::log::Event;
 use crate::message::{Content, Json, Message, REASONING_FIELDS, Role, call_name};
 use crate::prompt::blocks;
 use crate::state::Layer;
+
+impl Context {
+    /// A tool result from character `offset` on, as far as can enter as a new result without being shortened.
+    pub fn result_page(&self, handle: &str, offset: usize) -> Result<Option<String>> {
+        let (engine, limits) = (&self.engine, self.engine.fixed(&self.state)?.limits);
+        let limit = if limits.result > 0 { limits.result } else { limits.room / 4 };
+        let fits = |text: &str| !engine.exceeds(&engine.redactor.apply(text), limit);
+        Ok(self.result(handle)?.map(|text| page(&text, offset, limit, &fits)))
+    }
+}
 
 impl Draft {
     /// Returns the index of the first new message, as `sync` does.

@@ -1,0 +1,53 @@
+"""The conversations and the model that the speed benchmarks share."""
+
+import itertools
+import json
+import sys
+from pathlib import Path
+
+ROOT = Path(__file__).parents[1]
+sys.path.append(str(ROOT / "tests"))
+
+from models import qwen, reference, template  # noqa: E402, F401
+
+
+def records(file):
+    with open(file, encoding="utf-8") as lines:
+        return [json.loads(line) for line in lines]
+
+
+def dialogues(data):
+    """English and Chinese dialogues by turns. Without a data folder, the project's own examples."""
+    if data:
+        both = zip(*(records(Path(data) / f"{name}.jsonl") for name in ("sgd", "crosswoz")), strict=False)
+        return [record["messages"] for pair in both for record in pair]
+    plain = (record["messages"] for record in records(ROOT / "examples/support.jsonl") if not record.get("tools"))
+    return [[message for message in messages if message["role"] != "system"] for messages in plain]
+
+
+def endless(data):
+    """Messages that alternate between user and assistant, for ever."""
+    roles = itertools.cycle(["user", "assistant"])
+    texts = (message["content"] for messages in itertools.cycle(dialogues(data)) for message in messages)
+    return ({"role": role, "content": text} for role, text in zip(roles, texts, strict=False))
+
+
+def take(messages, tokens):
+    """About `tokens` of history from an endless stream, ending with a user message."""
+    history, encode = [], reference(qwen()).backend_tokenizer.encode
+    while tokens > 0 or history[-1]["role"] != "user":
+        history.append(next(messages))
+        tokens -= len(encode(history[-1]["content"])) + 5
+    return history
+
+
+def tools(data):
+    """Fourteen tool schemas."""
+    source = Path(data) / "tau_airline.jsonl" if data else ROOT / "examples/support.jsonl"
+    found = next(record["tools"] for record in records(source) if record.get("tools"))
+    return list(itertools.islice(itertools.cycle(found), 14))
+
+
+def chatml(messages):
+    turns = "".join([f"<|im_start|>{message['role']}\n{message['content']}<|im_end|>\n" for message in messages])
+    return turns + "<|im_start|>assistant\n"
