@@ -11,7 +11,7 @@ from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 import numpy as np
-from workload import chatml, dialogues, endless, qwen, reference, take
+from workload import chatml, dialogues, endless, peer, qwen, reference, take
 
 from ctxmode import ContextManager, Slot
 
@@ -46,10 +46,9 @@ def our_rounds(data, count):
 
 def langchain_rounds(data, count):
     """The counter is exact, and as fast as it can be made: a hand-written template and `fastokens`."""
-    import fastokens
     from langchain_core.messages import convert_to_messages, trim_messages
 
-    tokenizer, history = fastokens.Tokenizer.from_file(str(qwen() / "tokenizer.json")), []
+    tokenizer, history = peer(), []
     roles = {"human": "user", "ai": "assistant"}
 
     def count_tokens(messages):

@@ -5,9 +5,8 @@ Every timed turn is new text. A history starts afresh, untimed, when it has grow
 
 import functools
 
-import fastokens
 import pytest
-from workload import chatml, endless, qwen, reference, take, template, tools
+from workload import chatml, endless, peer, qwen, reference, take, template, tools
 
 from ctxmode import ContextManager
 
@@ -18,11 +17,6 @@ SIZES = {"3k": 3_000, "27k": 27_000, "107k": 107_000}
 @functools.cache
 def manager(name="qwen2_5", data=None, with_tools=False):
     return ContextManager(qwen(), chat_template=template(name), budget=10**6, tools=tools(data) if with_tools else None)
-
-
-@functools.cache
-def peer():
-    return fastokens.Tokenizer.from_file(str(qwen() / "tokenizer.json"))
 
 
 def ours(manager, history):

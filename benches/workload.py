@@ -1,9 +1,12 @@
 """The conversations and the model that the speed benchmarks share."""
 
+import functools
 import itertools
 import json
 import sys
 from pathlib import Path
+
+import fastokens
 
 ROOT = Path(__file__).parents[1]
 sys.path.append(str(ROOT / "tests"))
@@ -46,6 +49,14 @@ def tools(data):
     source = Path(data) / "tau_airline.jsonl" if data else ROOT / "examples/support.jsonl"
     found = next(record["tools"] for record in records(source) if record.get("tools"))
     return list(itertools.islice(itertools.cycle(found), 14))
+
+
+@functools.cache
+def peer():
+    """The fastest peer's tokenizer, which remembers the text between control tokens."""
+    tokenizer = fastokens.Tokenizer.from_file(str(qwen() / "tokenizer.json"))
+    tokenizer.enable_segment_cache(256 << 20)
+    return tokenizer
 
 
 def chatml(messages):

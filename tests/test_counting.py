@@ -79,7 +79,7 @@ def test_every_character_encodes_as_the_reference_does(name):
 
 @pytest.mark.parametrize("model", ["google-t5/t5-small", "google-bert/bert-base-uncased", "openai-community/gpt2"])
 def test_any_tokenizer_json_works(model):
-    source = "{% for m in messages %}{{ m.role }}: {{ m.content }}{{ sep_token }}\n{% endfor %}assistant:"
+    source = "{% for m in messages %}{{ m.role }}: {{ m.content }} [SEP]</s><|endoftext|>\n{% endfor %}assistant:"
     session = ContextManager(model, chat_template=source, budget=900).session()
     for prompt in play(session, [*(make(text) for text in TEXTS for make in (user, assistant)), *rounds(25)]):
         assert_exact(model, prompt, chat_template=source)

@@ -1,6 +1,7 @@
 """Text and ids equal those of `transformers` on every turn, for every template, across compactions."""
 
-import os
+import itertools
+import operator
 
 import pytest
 from chat import TOOLS, assert_follows, assert_valid, assistant, calls, play, result, rounds, system, tool_rounds, user
@@ -35,7 +36,8 @@ def check(source, messages, room, **settings):
         assert_follows(prompt, before)
         assert prompt.tokens <= budget
         if before:
-            assert prompt.reused == len(os.path.commonprefix([prompt.token_ids.tolist(), before.token_ids.tolist()]))
+            same = map(operator.eq, prompt.token_ids.tolist(), before.token_ids.tolist())
+            assert prompt.reused == sum(itertools.takewhile(bool, same))
         before = prompt
     return before
 

@@ -79,7 +79,7 @@ def _as_rebuilt(file: dict[str, Any], name: str, space: str) -> dict[str, Any]:
             return file | {"pre_tokenizer": bytes_step}
         case "LlamaTokenizer", {"model": {"byte_fallback": True}}:
             spaces = {"type": "Metaspace", "replacement": "▁", "prepend_scheme": space, "split": False}
-            return file | {"normalizer": None, "pre_tokenizer": spaces}
+            return file | {"normalizer": None, "pre_tokenizer": spaces, "model": file["model"] | {"unk_token": None}}
     return file
 
 
