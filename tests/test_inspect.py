@@ -61,6 +61,16 @@ def test_a_changed_system_prompt_is_found_to_the_character(tmp_path):
     assert "The system prompts differ." in printed(*arguments)
 
 
+def test_an_issued_id_needs_no_namespace(tmp_path):
+    store = f"sqlite:///{tmp_path}/sessions.db"
+    with ContextManager(store=store, namespace="shop") as manager:
+        session = manager.session(user="u")
+        session.add({"role": "user", "content": "hi"})
+        prompt = session.prompt()
+    assert reported("inspect", prompt.request_id, "--store", store)["messages"] == prompt.messages
+    assert "'other'" in refused("inspect", prompt.request_id, "--store", store, "--namespace", "other")
+
+
 def test_conversation_text_cannot_drive_the_terminal(tmp_path, monkeypatch):
     monkeypatch.setenv("COLUMNS", "200")
     store = f"sqlite:///{tmp_path}/sessions.db"

@@ -35,7 +35,9 @@ def test_the_prediction_is_near_what_replay_measures(tmp_path, window, rounds, u
     for name, measured in pairs.items():
         assert 4 * plan[name]["prompt_tokens"] == pytest.approx(measured["prompt_tokens"], rel=0.1), name
         share = plan[name]["reused_tokens"] / plan[name]["prompt_tokens"]
-        assert share == pytest.approx(measured["reused_tokens"] / measured["prompt_tokens"], abs=0.08), name
+        # The plan's rounds are equal, so its window slides on every turn. A short round can fit without a slide.
+        slack = 0.12 if name == "sliding_window" else 0.04
+        assert share == pytest.approx(measured["reused_tokens"] / measured["prompt_tokens"], abs=slack), name
 
 
 def test_the_layers_share_the_budget():

@@ -45,6 +45,20 @@ def test_totals_and_requests_are_those_of_a_session(tmp_path):
     assert [(request["conversation"], request["request"]) for request in requests] == [("first", n) for n in range(60)]
 
 
+@pytest.mark.parametrize("words", [3, 12, 60])
+def test_the_sliding_window_has_the_newest_rounds_that_fit(tmp_path, words):
+    messages = chat(70, words=words)
+    unlimited = ContextManager(strategy="full", budget=10**6)
+    sizes = []
+    for end in range(1, len(messages), 2):
+        suffixes = unlimited.batch([messages[start:end] for start in range(0, end, 2)], ids=False).tokens
+        sizes.append(int(suffixes[suffixes <= 900].max()))
+    totals = reported("replay", write_lines(tmp_path / "in", messages), "--budget", 900)
+    window, late = totals["sliding_window"], totals["full_history"]["over_budget"]
+    assert window["prompt_tokens"] == sum(sizes)
+    assert 0 < window["prompt_tokens_once_full"] == sum(sizes[-late:])
+
+
 def test_a_prompt_is_made_wherever_a_model_would_be_called(tmp_path):
     calls = [{"id": id, "type": "function", "function": {"name": "f", "arguments": "{}"}} for id in "ab"]
     results = [{"role": "tool", "tool_call_id": id, "content": f"result {id}"} for id in "ab"]

@@ -28,9 +28,9 @@ def sharegpt(messages):
     return [{"from": speakers[message["role"]], "value": message["content"]} for message in messages]
 
 
-def requests(tmp_path, text):
+def requests(tmp_path, text, *options):
     (tmp_path / "in").write_bytes(text.encode())
-    printed("replay", tmp_path / "in", "--out", tmp_path / "out")
+    printed("replay", tmp_path / "in", "--out", tmp_path / "out", *options)
     return [(request["messages"], request["tokens"]) for request in read_lines(tmp_path / "out")]
 
 
@@ -69,7 +69,7 @@ def test_an_array_of_messages_is_one_conversation(tmp_path):
 
 def test_a_record_may_be_longer_than_a_read(tmp_path):
     messages = [{"role": "user", "content": "好", "attachment": "字" * 200_000}]
-    assert [sent for sent, _ in requests(tmp_path, lines([messages] * 2))] == [messages] * 2
+    assert [sent for sent, _ in requests(tmp_path, lines([messages] * 2), "--budget", 10**6)] == [messages] * 2
 
 
 def test_sharegpt_calls_are_paired_with_their_results(tmp_path):

@@ -65,6 +65,11 @@ def test_paths_are_relative_to_the_file(tmp_path, monkeypatch):
     assert (folder / "sessions.db").exists()
 
 
+def test_redact_takes_a_switch_or_a_list(load):
+    assert load("redact: yes").settings.redact == ContextManager(redact=True).settings.redact != ()
+    assert load("redact: [email]\nredact_patterns: {pin: 1234}").settings.redact_patterns == {"pin": "1234"}
+
+
 @pytest.mark.parametrize(
     ("text", "error"),
     [

@@ -16,8 +16,9 @@ import yaml
 from ctxmode.errors import SettingsError
 
 #: The settings, and the fields of a slot or a rule, whose values are text however they look.
-_TEXT = {"model", "system", "namespace", "name", "pattern", "description", "choices", "match", "redact", "tool_fields"}
-_SWITCHES = {"defuse", "clean"}
+_TEXT = {"model", "system", "namespace", "name", "pattern", "description", "choices", "tool_fields"}
+_TEXT |= {"chat_template", "redact_patterns"}
+_SWITCHES = {"defuse", "clean", "strip_reasoning", "redact", "log_text", "metrics"}
 #: The settings that hold someone else's names, which say nothing about the type of their values.
 _FOREIGN = {"tools", "template_args"}
 
@@ -126,5 +127,7 @@ def _located(name: str, value: object, folder: Path) -> object:
     if name in ("store", "archive") and _RELATIVE_SQLITE.match(value):
         return value.replace(":///", f":///{quote(os.fsencode(folder))}/", 1)
     if name == "model" and (value.startswith((".", "~")) or os.path.isdir(folder / value)):
+        return str(folder / os.path.expanduser(value))
+    if name == "chat_template" and "{" not in value:
         return str(folder / os.path.expanduser(value))
     return value

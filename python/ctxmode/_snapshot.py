@@ -8,17 +8,9 @@ from functools import lru_cache, partial
 from ctxmode import _core, _ids, _models
 from ctxmode._flow import Flow
 from ctxmode._prompt import Prompt
+from ctxmode._slots import SlotEntry
 from ctxmode.errors import ModelError, NotFoundError
 from ctxmode.stores import AsyncStore, Store
-
-
-@dataclass(frozen=True)
-class SlotEntry:
-    key: str
-    value: str = field(repr=False)
-    status: str
-    turn: int
-    writer: str
 
 
 @dataclass(frozen=True)
@@ -33,13 +25,18 @@ class Missing:
 
 @dataclass(frozen=True)
 class Snapshot:
-    """A past request. The watermarks are in tokens, `cause` says why its epoch began, and `previous` is a request id."""
+    """A past request.
+
+    The watermarks are in tokens, and so are the `limits` of slots, summary, recall and one tool result. `cause` says
+    why its epoch began, and `previous` is the id of the session's request before it.
+    """
 
     prompt: Prompt
     time: datetime
     budget: int
     high_watermark: int
     low_watermark: int
+    limits: dict[str, int] = field(hash=False)
     cause: str
     summary: str = field(repr=False)
     slots: tuple[SlotEntry, ...] = field(repr=False)
@@ -76,6 +73,7 @@ def rebuild(store: Store | AsyncStore, namespace: str, request_id: str) -> Flow[
         budget=limits["budget"],
         high_watermark=limits["high"],
         low_watermark=limits["low"],
+        limits={name: limits[name] for name in ("slots", "summary", "recall")} | {"tool_result": limits["result"]},
         cause=account["cause"],
         summary=account["summary"],
         slots=tuple(SlotEntry(*(entry[name] for name in shown)) for entry in account["slots"]),

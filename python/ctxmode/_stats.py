@@ -7,10 +7,10 @@ ids and counts, and text only if the setting `log_text` asks for it.
 import json
 import logging
 import threading
-from typing import Any
 
-from ctxmode import _core, _fork
+from ctxmode import _core, _fork, _ids
 from ctxmode._prompt import Prompt
+from ctxmode._settings import Settings
 from ctxmode.stores import Key
 
 logger = logging.getLogger("ctxmode")
@@ -22,7 +22,9 @@ EVENTS = (
     "checkpoints_unreadable",
     "renewals_failed",
     "archived",
+    "archive_failed",
     "restored",
+    "sweeps_failed",
     "summaries_accepted",
     "summaries_repaired",
     "summaries_empty",
@@ -38,14 +40,14 @@ _NAMES = ("compactions", "rule_hits", *EVENTS, *(f"{hook}_{name}" for hook in HO
 
 
 class Stats:
-    def __init__(self, settings: Any, namespace: str = "") -> None:
-        self.namespace = namespace or settings.namespace
-        self._log_text = getattr(settings, "log_text", False)
+    def __init__(self, settings: Settings) -> None:
+        self.namespace = settings.namespace
+        self._log_text = settings.log_text
         self._lock = threading.Lock()
         self._start()
         _fork.watch(self)
         self._metrics = None
-        if getattr(settings, "metrics", None):
+        if settings.metrics:
             from ctxmode import _metrics
 
             self._metrics = _metrics.export(self, settings.metrics)
@@ -89,7 +91,7 @@ class Stats:
         served = context.prompt
         if served is None or served.position != context.position or not logger.isEnabledFor(level):
             return
-        prompt = Prompt(served, key, log_id if isinstance(log_id, bytes) else b"")
+        prompt = Prompt(served, key, log_id[: _ids.ID_BYTES])
         fields: dict[str, object] = {
             "request_id": prompt.request_id,
             "namespace": key.namespace,

@@ -12,15 +12,15 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from ctxmode import BudgetError, MessageError, TemplateError
+from ctxmode import BudgetError, MessageError, SettingsError, TemplateError
 
 from ._errors import CommandError
 from ._gold import Gold, read_gold
 from ._records import Records
 
 Message = dict[str, Any]
-#: The errors that one conversation can cause, as opposed to the settings or the store.
-CONVERSATION_ERRORS = (BudgetError, MessageError, TemplateError)
+#: The errors that one conversation can cause. Its tools are a setting.
+CONVERSATION_ERRORS = (BudgetError, MessageError, SettingsError, TemplateError)
 
 _MESSAGE_KEYS = ("messages", "conversations", "conversation")
 _ROLES = {

@@ -13,7 +13,7 @@ from rich.padding import Padding
 from rich.table import Table
 from rich.text import Text
 
-from ctxmode import ContextManager, Snapshot
+from ctxmode import ContextManager, Snapshot, _ids
 from ctxmode.report import Page, Timeline, gaps, shared_length
 
 from . import _managers
@@ -30,7 +30,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("other", metavar="OTHER_ID", nargs="?", help="a later request to compare it with")
     parser.add_argument("--previous", action="store_true", help="compare it with the request before it")
     parser.add_argument("--store", metavar="URL", help="the store that holds it (default: the settings file's)")
-    parser.add_argument("--namespace", help="the application's namespace in that store")
+    parser.add_argument("--archive", metavar="URL", help="the archive, if its session may have moved there")
+    parser.add_argument("--namespace", help="the application's namespace, for a request id of your own")
     _managers.add_config(parser)
     parser.add_argument("--json", action="store_true", help="print one JSON object")
     parser.add_argument("--html", type=Path, metavar="FILE", help="write a page of the session up to this request")
@@ -40,7 +41,11 @@ def run(options: argparse.Namespace) -> None:
     refuse_clashes({"--html": options.html}, [options.config])
     if options.other and options.previous:
         raise CommandError("give OTHER_ID or --previous, not both")
-    with closing(_managers.configured(options.config, **_managers.given(options, "store", "namespace"))) as manager:
+    overrides = _managers.given(options, "store", "archive", "namespace")
+    issued = (_ids.decode(each) for each in (options.request, options.other) if each)
+    if place := next(filter(None, issued), None):
+        overrides.setdefault("namespace", place.key.namespace)
+    with closing(_managers.configured(options.config, **overrides)) as manager:
         if manager.settings.store is None:
             raise CommandError("say where the request is stored, with --store or a --config that has a store")
         snapshots = [manager.snapshot(each) for each in (options.request, options.other) if each is not None]

@@ -8,7 +8,9 @@ from ctxmode import ContextManager
 
 #: The settings that say what a request costs, as opposed to what goes into it. Baselines share them.
 _COUNTING = ("model", "system", "tools", "chat_template", "template_args", "media_tokens", "defuse")
-UNLIMITED = 2**31 - 1
+#: A settings file may be a live service's, so a run that is not its traffic leaves its stores and metrics alone.
+APART = {"store": None, "archive": None, "metrics": False}
+_UNLIMITED = 2**31 - 1
 
 
 def add_config(parser: argparse.ArgumentParser) -> None:
@@ -28,11 +30,12 @@ def configured(config: Path | None, **overrides: Any) -> ContextManager:
 
 
 def sliding_window(like: ContextManager) -> ContextManager:
-    return _baseline(like, strategy="window", budget=like.settings.budget, high_watermark=1, low_watermark=0.999999)
+    """Every prompt has the newest rounds that fit: eviction starts at the budget and stops as soon as they do."""
+    return _baseline(like, strategy="window", budget=like.settings.budget, high_watermark=1, low_watermark=1)
 
 
 def full_history(like: ContextManager) -> ContextManager:
-    return _baseline(like, strategy="full", budget=UNLIMITED)
+    return _baseline(like, strategy="full", budget=_UNLIMITED)
 
 
 def _baseline(like: ContextManager, **settings: Any) -> ContextManager:

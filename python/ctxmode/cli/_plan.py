@@ -11,18 +11,18 @@ from typing import Any
 
 import yaml
 
-from ctxmode import ContextManager
+from ctxmode import ContextManager, Snapshot
 
 from . import _managers
 from ._errors import CommandError
 from ._forecast import Limits, Shape, forecast, rounds_within
 from ._outputs import print_json, refuse_clashes, writing
 from ._terminal import console, counted, plain, table
+from ._totals import CACHED_SHARE
 
 HELP = "Divide a context window into layers, and predict what each strategy costs a day."
 _STRATEGIES = {"layered": "layered", "window": "window", "sliding_window": "sliding window", "full": "full history"}
 _LARGEST_SIZE = 1_000_000
-_CACHED_SHARE = 0.1
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -65,7 +65,7 @@ def run(options: argparse.Namespace) -> None:
     if options.system:
         settings["system"] = _read(options.system)
     stand_in = {"system": _filler(options.system_tokens)} if options.system_tokens else {}
-    overrides = settings | stand_in | {"store": None, "archive": None, "mode": "session", "strategy": "layered"}
+    overrides = settings | stand_in | _managers.APART | {"mode": "session", "strategy": "layered"}
     with closing(_managers.configured(options.config, **overrides)) as manager:
         plan = _plan(manager, options)
     if options.write:
@@ -85,7 +85,7 @@ def _plan(manager: ContextManager, options: argparse.Namespace) -> dict[str, Any
     budget, high, low = snapshot.budget, snapshot.high_watermark, snapshot.low_watermark
     if shape.fixed + shape.user > budget:
         raise CommandError(f"the first request needs {shape.fixed + shape.user:,} tokens but the budget is {budget:,}")
-    layers = _layers(manager, shape.fixed, budget)
+    layers = _layers(snapshot)
     limits = {
         "layered": Limits(budget, high, low, layers["summary"], manager.settings.max_rounds),
         "window": Limits(budget, high, low, 0, manager.settings.max_rounds),
@@ -108,20 +108,22 @@ def _plan(manager: ContextManager, options: argparse.Namespace) -> dict[str, Any
 def _shape(manager: ContextManager, fixed: int, options: argparse.Namespace) -> Shape:
     user = {"role": "user", "content": _filler(options.user_tokens)}
     reply = {"role": "assistant", "content": _filler(options.reply_tokens)}
-    first, second = _managers.full_history(manager).batch([[user, reply, user]], ids=False, every_turn=True).tokens
-    return Shape(options.rounds, fixed, int(first - fixed), int(second - 2 * first + fixed))
+    batch = _managers.full_history(manager).batch([[user, reply, user]], ids=False, every_turn=True)
+    first, second = batch.tokens.tolist()
+    return Shape(options.rounds, fixed, first - fixed, second - 2 * first + fixed)
 
 
-def _layers(manager: ContextManager, fixed: int, budget: int) -> dict[str, int]:
-    settings, room = manager.settings, budget - fixed
-    slots = room // 10 if settings.slot_tokens is None else settings.slot_tokens
-    summary = room // 5 if settings.summary_tokens is None else settings.summary_tokens
-    return {"system": fixed, "slots": slots, "summary": summary, "turns": room - slots - summary}
+def _layers(snapshot: Snapshot) -> dict[str, int]:
+    layers = {"system": snapshot.prompt.layers["system"]}
+    # Limits can add up to more than the budget. The summary then gives way before the slots.
+    for name in ("slots", "summary"):
+        layers[name] = min(snapshot.limits[name], snapshot.budget - sum(layers.values()))
+    return layers | {"turns": snapshot.budget - sum(layers.values())}
 
 
 def _priced(shape: Shape, limits: Limits | None, budget: int, options: argparse.Namespace) -> dict[str, Any]:
     totals = forecast(shape, limits)
-    read = _CACHED_SHARE * options.input_price if options.cached_price is None else options.cached_price
+    read = CACHED_SHARE * options.input_price if options.cached_price is None else options.cached_price
     write = options.input_price if options.cache_write_price is None else options.cache_write_price
     replies = shape.rounds * options.reply_tokens * options.output_price
     millions = options.conversations / 1e6

@@ -47,8 +47,9 @@ def run(options: argparse.Namespace) -> None:
     with ExitStack() as stack:
 
         def manager(store: str | None) -> ContextManager:
-            # The file's own store and archive may be a live service's, so a replay never writes to them.
-            overrides = _managers.given(options, "model", "budget") | {"store": store, "archive": None}
+            # No session is opened twice, so a cache of them would only hold memory.
+            overrides = _managers.given(options, "model", "budget") | _managers.APART
+            overrides |= {"store": store, "cache_sessions": 0}
             return stack.enter_context(closing(_managers.configured(options.config, **overrides)))
 
         ours = manager(None)
@@ -108,14 +109,16 @@ class _Recorder:
 
 
 def _replay(path: Path | None, columns: list[Totals], recorder: _Recorder) -> int:
+    """The last of the columns is the full history. Returns the number of conversations."""
     count = 0
     terminal = console(stderr=True)
     parts = (TextColumn("{task.description}"), BarColumn(), TaskProgressColumn(), TimeElapsedColumn())
     with Progress(*parts, console=terminal, transient=True, disable=not terminal.is_terminal) as progress:
         task = progress.add_task("Replaying", total=path.stat().st_size if path and path.is_file() else None)
         for chunk in _chunks(read_conversations(path)):
-            for totals in columns:
-                totals.add(chunk)
+            batches = [totals.run(chunk) for totals in columns]
+            for totals, batch in zip(columns, batches, strict=True):
+                totals.add(batch, full=batches[-1])
             for conversation in chunk:
                 if conversation.gold:
                     for totals in columns:
@@ -148,8 +151,8 @@ def _score(totals: Totals, conversation: Conversation) -> None:
 @contextmanager
 def _session(manager: ContextManager, conversation: Conversation, *, keep: bool = False) -> Iterator[Session]:
     with conversation.blamed():
-        tools = {"tools": conversation.tools} if conversation.tools else {}
-        session = manager.session(user=_USER, mode=None if keep else "session", **tools)
+        # In persistent mode one conversation's slots would carry over to the next.
+        session = manager.session(user=_USER, mode="session", tools=conversation.tools)
         yield session
     if not keep:
         session.delete()
@@ -180,9 +183,12 @@ def _request_line(conversation: Conversation, number: int, prompt: Prompt) -> st
 def _remarks(options: argparse.Namespace, own: Totals, window: Totals, recorder: _Recorder) -> Iterator[str]:
     if not own.compactions:
         yield "No conversation was long enough to compact. A smaller --budget shows what happens then."
-    elif window.tokens - window.reused > own.tokens - own.reused:
-        ratio = (window.tokens - window.reused) / (own.tokens - own.reused)
-        yield f"With a prefix cache, the sliding window prefills {ratio:.1f} times as many tokens as ctxmode."
+    if own.late_requests:
+        ours, theirs = ((each.late_tokens - each.late_reused) / each.late_requests for each in (own, window))
+        yield (
+            f"In {counted(own.late_requests, 'request')} the full history is over the budget. There ctxmode leaves "
+            f"{ours:,.0f} tokens a request to prefill, and the sliding window {theirs:,.0f}."
+        )
     for output in (options.html, options.out):
         if output:
             yield f"Wrote {output}"
@@ -200,4 +206,5 @@ def _print(title: str, subtitle: str, cells: list[list[str]], remarks: Iterable[
     terminal.print(plain(title, "bold"), plain(subtitle, "dim"), "", sep="\n", soft_wrap=True)
     terminal.print(grid, "")
     for remark in remarks:
+        # A wrapped line would break a request id or a path in two.
         terminal.print(plain(remark), soft_wrap=True)

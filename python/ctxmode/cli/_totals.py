@@ -7,11 +7,15 @@ from typing import Any
 
 import numpy as np
 
-from ctxmode import ContextManager
+from ctxmode import Batch, ContextManager
 
 from ._conversations import CONVERSATION_ERRORS, Conversation
 from ._errors import CommandError
 from ._gold import Score
+
+#: What providers commonly charge for a cached token, as a share of the price of another.
+CACHED_SHARE = 0.1
+_ONCE_FULL = "  once the window is full"
 
 
 @dataclass
@@ -22,6 +26,10 @@ class Totals:
     requests: int = 0
     tokens: int = 0
     reused: int = 0
+    #: The same three, for the requests whose full history is over the budget.
+    late_requests: int = 0
+    late_tokens: int = 0
+    late_reused: int = 0
     largest: int = 0
     over_budget: int = 0
     compactions: int = 0
@@ -29,15 +37,23 @@ class Totals:
     values: Score = field(default_factory=Score)
     evidence: Score = field(default_factory=Score)
 
-    def add(self, conversations: Sequence[Conversation]) -> None:
+    def run(self, conversations: Sequence[Conversation]) -> Batch:
         records = [{"messages": each.messages, "tools": each.tools} for each in conversations]
         # Processor time, so that a turn's cost does not depend on how many cores share the batch.
         started = time.process_time()
         try:
             batch = self.manager.batch(records, ids=False, every_turn=True)
         except CONVERSATION_ERRORS as error:
-            raise CommandError(f"{conversations[error.conversation].place}: {error}") from error
+            raise CommandError(f"{conversations[error.conversation or 0].place}: {error}") from error
         self.seconds += time.process_time() - started
+        return batch
+
+    def add(self, batch: Batch, full: Batch) -> None:
+        """`full` is the same requests with their full history."""
+        late = full.tokens > self.budget
+        self.late_requests += int(late.sum())
+        self.late_tokens += int(batch.tokens[late].sum())
+        self.late_reused += int(batch.reused[late].sum())
         self.requests += len(batch.tokens)
         self.tokens += int(batch.tokens.sum())
         self.reused += int(batch.reused.sum())
@@ -45,11 +61,17 @@ class Totals:
         self.over_budget += int((batch.tokens > self.budget).sum())
         self.compactions += int(((np.diff(batch.epoch) != 0) & (np.diff(batch.conversation) == 0)).sum())
 
+    @property
+    def billed(self) -> float:
+        return self.tokens - (1 - CACHED_SHARE) * self.reused
+
     def to_json(self) -> dict[str, Any]:
         return {
             "requests": self.requests,
             "prompt_tokens": self.tokens,
             "reused_tokens": self.reused,
+            "prompt_tokens_once_full": self.late_tokens,
+            "reused_tokens_once_full": self.late_reused,
             "largest_prompt": self.largest,
             "over_budget": self.over_budget,
             "compactions": self.compactions,
@@ -65,12 +87,16 @@ def comparison(columns: Mapping[str, Totals], full: Totals) -> list[list[str]]:
         "Tokens sent": lambda totals: f"{totals.tokens:,}",
         "  against the full history": lambda totals: f"{totals.tokens / max(full.tokens, 1):.1%}",
         "Prefix reused": lambda totals: f"{totals.reused / max(totals.tokens, 1):.1%}",
+        _ONCE_FULL: lambda totals: f"{totals.late_reused / totals.late_tokens:.1%}",
         "Tokens left to prefill": lambda totals: f"{totals.tokens - totals.reused:,}",
+        f"Billed, a reused token as {CACHED_SHARE}": lambda totals: f"{totals.billed:,.0f}",
         "Largest prompt": lambda totals: f"{totals.largest:,}",
         "Requests over budget": lambda totals: f"{totals.over_budget:,}",
         "Compactions": lambda totals: f"{totals.compactions:,}",
         "Microseconds a turn": lambda totals: f"{1e6 * totals.seconds / max(totals.requests, 1):,.0f}",
     }
+    if not full.late_requests:
+        del rows[_ONCE_FULL]
     if full.values.sought:
         rows["Values kept"] = lambda totals: f"{totals.values.share:.1%}"
     if full.evidence.sought:
