@@ -9,3 +9,5 @@ slots:
     choices: [黑色, 橙色, 蓝色, 墨绿]
   - name: size
     choices: [M, L, XL]
+  - name: delivery_day
+    choices: [Monday, Tuesday, Wednesday, Thursday, Friday, Saturday]

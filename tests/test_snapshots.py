@@ -13,6 +13,7 @@ import pytest
 import models
 from command_line import chat
 from ctxmode import ContextManager, ModelError, NotFoundError, Slot
+from ctxmode.stores import open_store
 
 SLOTS = [Slot("order", pattern=r"ZX\d+")]
 
@@ -38,7 +39,9 @@ def tool_round(number, result):
 
 def seen(prompt):
     fields = ("request_id", "messages", "tools", "tokens", "reused", "epoch", "layers")
-    return [getattr(prompt, name) for name in fields] + ([prompt.text, prompt.token_ids.tolist()] if prompt.exact else [])
+    return [getattr(prompt, name) for name in fields] + (
+        [prompt.text, prompt.token_ids.tolist()] if prompt.exact else []
+    )
 
 
 def assert_rebuilt(manager, prompts):
@@ -66,9 +69,8 @@ print(json.dumps([[prompt.messages, prompt.text, prompt.token_ids.tolist()] for 
 def test_each_request_keeps_the_settings_that_it_was_made_with(store_url, namespace):
     prompts = []
     changes = [{"budget": 900}, {"budget": 400, "system": "New."}, {"model": models.qwen(), "strategy": "window"}]
-    with ContextManager(store=store_url, namespace=namespace) as first:
-        # A store in memory is shared by passing it on, and not by its URL.
-        store = first._stores[0]
+    store = open_store(store_url)
+    with ContextManager(store=store, namespace=namespace) as first:
         for seed, settings in enumerate(changes):
             manager = ContextManager(store=store, namespace=namespace, **settings)
             prompts += talk(manager.session(id="s"), chat(15, seed))

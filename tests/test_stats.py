@@ -123,7 +123,9 @@ def test_metrics_reach_the_sdk_from_every_manager():
     assert sum(point.value for key, point in points.items() if key[0] == "ctxmode.compactions") == stats["compactions"]
     durations = points["ctxmode.hook.duration", "default", "summarizer", "error"]
     assert durations.count == stats["summarizer_error"] > stats["summarizer_ok"] == 0
-    assert (durations.sum, durations.max) == pytest.approx((stats["summarizer_seconds"], stats["summarizer_max_seconds"]))
+    assert (durations.sum, durations.max) == pytest.approx(
+        (stats["summarizer_seconds"], stats["summarizer_max_seconds"])
+    )
 
 
 def test_opentelemetry_is_loaded_only_when_asked_for_and_may_be_set_up_later():
@@ -157,7 +159,9 @@ def test_log_records_have_ids_and_counts_and_no_text(caplog):
         prompts = talk(manager.session(user="line\nbreak"), 30)
         assert manager.wait(30)
     records = [record for record in caplog.records if hasattr(record, "ctxmode")]
-    assert [(r.ctxmode["request_id"], r.ctxmode["tokens"]) for r in records] == [(p.request_id, p.tokens) for p in prompts]
+    assert [(r.ctxmode["request_id"], r.ctxmode["tokens"]) for r in records] == [
+        (p.request_id, p.tokens) for p in prompts
+    ]
     assert sum(record.levelno == logging.INFO for record in records) == prompts[-1].epoch > 0
     assert json.loads(records[0].getMessage().removeprefix("prompt ")) == records[0].ctxmode
     assert "summarizer failed" in caplog.text

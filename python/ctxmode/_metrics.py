@@ -47,14 +47,21 @@ class Metrics:
 
 
 _of_provider: "weakref.WeakKeyDictionary[MeterProvider, Metrics]" = weakref.WeakKeyDictionary()
+#: The global provider is a proxy until the application sets one, which then takes over the proxy's instruments.
+_of_global: Metrics | None = None
 
 
 def export(stats: Stats, provider: object) -> Metrics:
     """`provider` is a `MeterProvider`, or True for the global one."""
+    global _of_global
     provider = get_meter_provider() if provider is True else provider
     if not isinstance(provider, MeterProvider):
         raise SettingsError(f"metrics must be true, false or a MeterProvider, not {type(provider).__name__}")
-    metrics = _of_provider.get(provider) or _of_provider.setdefault(provider, Metrics(provider))
+    is_global = provider is get_meter_provider()
+    metrics = _of_provider.get(provider) or (_of_global if is_global else None) or Metrics(provider)
+    _of_provider[provider] = metrics
+    if is_global:
+        _of_global = metrics
     metrics.sources.append(stats)
     return metrics
 

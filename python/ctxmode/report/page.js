@@ -92,7 +92,8 @@ function factsView(request, index) {
     element("p", "", element("b", "", size), ` · ${percent(request.reused, request.tokens)} reused`),
     element("div", "bar", layers.map(share)),
     element("ul", "key", layers.map((at) => element("li", `swatch ${at}`, `${at} ${number(request.layers[at])}`))),
-    element("p", "quiet", `${epoch} · `, element("code", "", request.id)),
+    element("p", "quiet", epoch),
+    element("code", "id", request.id),
     listView(`Slots (${slots.length})`, slots),
     listView(`Messages not in full (${number(request.gaps.reduce((sum, gap) => sum + gap[2], 0))})`, gaps),
   ].flat();
