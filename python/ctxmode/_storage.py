@@ -55,7 +55,8 @@ class Storage:
             live.ttl, live.due = ttl, 0.0
         if layer is not None:
             live.layer = layer
-        carrier = UserSlots(partial(self._user_log, key, ttl)) if persistent else None
+        # Sessions without a user may be anyone's, so nothing passes between them.
+        carrier = UserSlots(partial(self._user_log, key, ttl)) if persistent and key.user else None
         return Log(self._engine, self._store, key, ttl, layer, self._stats, live, carrier, self._renew)
 
     def find(self, key: Key, log_id: bytes | None, position: int) -> Flow[Tail]:
