@@ -81,7 +81,10 @@ def test_the_entities_policy_keeps_no_conversation():
     [key] = site.cold.keys("default")
     assert b"secret" not in b"".join(site.cold.read(key, None, 0).records)
     assert session.messages() == []
-    assert {(entry.value, entry.status) for entry in session.slots.entries()} == {("A123", "active"), ("black", "negated")}
+    assert {(entry.value, entry.status) for entry in session.slots.entries()} == {
+        ("A123", "active"),
+        ("black", "negated"),
+    }
     list(play(session, rounds(5)))
     for request_id in requests:
         with pytest.raises(NotFoundError):
@@ -245,3 +248,18 @@ def test_a_lost_reply_is_recognized_after_the_session_went_through_the_archive()
     site.hook("after", at_call(0, meanwhile))
     session.add(assistant("once"))
     assert texts(session).count("once") == 1
+
+
+def test_a_user_who_comes_back_during_a_sweep_keeps_the_conversation():
+    for step in count():
+        site = Site(archive_policy="entities")
+        # With no archive its TTL has no grace, so to the others the session looks long idle.
+        with ContextManager(store=site.hot, ttl=600) as before:
+            before.session("u", "s").add(user("long ago"))
+        session = site.other()
+        hook = site.hook("before", at_call(step, lambda: session.add(user("I am back"))))  # noqa: B023
+        moved = site.watched.archive_idle()
+        if hook.left >= 0:
+            break
+        assert texts(session)[-1] == "I am back", step
+    assert (moved, texts(session)) == (1, [])

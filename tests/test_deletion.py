@@ -16,7 +16,9 @@ SETTINGS = {"mode": "persistent", "rules": [Rule("size", lifetime="forever")]}
 
 
 def everything(stores, namespace):
-    return {(n, key, *store.read(key, None, 0).records) for n, store in enumerate(stores) for key in store.keys(namespace)}
+    return {
+        (n, key, *store.read(key, None, 0).records) for n, store in enumerate(stores) for key in store.keys(namespace)
+    }
 
 
 def talk(manager, name, id):
@@ -27,7 +29,9 @@ def talk(manager, name, id):
     return session
 
 
-@pytest.mark.parametrize(("name", "archived", "is_async"), [("ann", True, False), ("ann", False, True), ("", False, False)])
+@pytest.mark.parametrize(
+    ("name", "archived", "is_async"), [("ann", True, False), ("ann", False, True), ("", False, False)]
+)
 def test_deleting_a_user_leaves_exactly_what_was_there_before(store_url, namespace, name, archived, is_async):
     stores = [open_store(store_url), *([open_store()] if archived else [])]
     settings = SETTINGS | dict(zip(("store", "archive"), stores, strict=False), namespace=namespace)

@@ -18,7 +18,10 @@ def ask(manager, name, text, request_id=None, id="s"):
 
 def test_any_worker_finds_the_newest_request_with_an_id(store_url, namespace):
     store = open_store(store_url)
-    with ContextManager(store=store, namespace=namespace) as one, ContextManager(store=store, namespace=namespace) as two:
+    with (
+        ContextManager(store=store, namespace=namespace) as one,
+        ContextManager(store=store, namespace=namespace) as two,
+    ):
         for manager, id in ((one, "s"), (two, "s"), (two, "other")):
             prompt = ask(manager, "ann", "hello", "r:1/{é}", id)
             assert one.snapshot("r:1/{é}").prompt == two.snapshot(prompt.request_id).prompt == prompt

@@ -16,7 +16,10 @@ from ctxmode.stores import open_store
 @on("redis", "postgres")
 @pytest.mark.parametrize("mode", ["session", "persistent"])
 def test_each_add_and_prompt_is_one_round_trip_however_long_the_history(store_url, namespace, mode):
-    with Relay(store_url) as relay, ContextManager(store=relay.url, namespace=namespace, budget=400, mode=mode) as manager:
+    with (
+        Relay(store_url) as relay,
+        ContextManager(store=relay.url, namespace=namespace, budget=400, mode=mode) as manager,
+    ):
         list(play(manager.session("u", "s"), rounds(10)))
         trips, sent = relay.round_trips, []
         for message in rounds(150):
@@ -31,7 +34,10 @@ def test_each_add_and_prompt_is_one_round_trip_however_long_the_history(store_ur
 
 def test_a_worker_sees_whatever_another_did(store_url, namespace):
     store = open_store(store_url)
-    with ContextManager(store=store, namespace=namespace) as one, ContextManager(store=store, namespace=namespace) as two:
+    with (
+        ContextManager(store=store, namespace=namespace) as one,
+        ContextManager(store=store, namespace=namespace) as two,
+    ):
         one.session("u", "s").add(user("first"))
         one.session("u", "s").prompt()
         two.session("u", "s").add(assistant("second"), user("third"))
@@ -142,7 +148,10 @@ def test_a_stateless_session_asks_no_store_and_lives_in_its_object():
     assert texts(manager.session("u", "s", mode="stateless")) == []
     session.end()
     assert (texts(session), spy.calls) == ([], [])
-    assert [manager.session(request_type=kind).mode for kind in ("care", "other", None)] == ["persistent", *["session"] * 2]
+    assert [manager.session(request_type=kind).mode for kind in ("care", "other", None)] == [
+        "persistent",
+        *["session"] * 2,
+    ]
     assert manager.session(request_type="care", mode="session").mode == "session"
 
 

@@ -30,6 +30,9 @@ GRACE = 24 * 3600.0
 _FIRST_LENGTH = 2
 _LENGTH_BYTES = 4
 
+#: A hot log's id and length.
+Mark = tuple[bytes | None, int]
+
 
 class Archive:
     """`append` and `read` are a store's, as flows over both stores."""
@@ -65,14 +68,21 @@ class Archive:
         tail: Tail = yield partial(self._hot.read, key, log_id, position, _graced(ttl))
         return tail if log_id is not None and tail.log_id == log_id else (yield from self._settle(key, tail, ttl))
 
-    def move(self, key: Key, entities_only: bool) -> Flow[bool | None]:
-        """Says whether the log has moved. False means that it changed meanwhile, and None that it was not there."""
+    def mark(self, key: Key) -> Flow[Mark]:
+        tail = yield partial(self._hot.read, key, None, 0)
+        return tail.log_id, _length(tail)
+
+    def move(self, key: Key, entities_only: bool, as_of: Mark | None) -> Flow[bool | None]:
+        """Says whether the log has moved. False means that it changed meanwhile, or since `as_of`; None, that it was
+        not there."""
         tail = yield partial(self._hot.read, key, None, 0)
         stay = (yield from self._settle(key, tail, 0, restores=False)).log_id
         if stay is None:
             return None
         copied = yield from (self._copy_entities if entities_only else self._copy_records)(key, stay)
-        if copied is None or not (yield partial(self._hot.delete, key, stay, copied)):
+        if copied is None or as_of not in (None, (stay, copied)):
+            return False
+        if not (yield partial(self._hot.delete, key, stay, copied)):
             return False
         self._stats.count("archived")
         return True

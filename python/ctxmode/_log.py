@@ -154,13 +154,16 @@ class Log:
         attempt, self.live.doubt = self.live.doubt, None
         if attempt is None or not _repeats(attempt, add):
             return None
+        head = Head(attempt.before.log_id, attempt.after)
         try:
-            tail = yield from self._send_again(attempt)
-            head = yield from self._refresh(Head(attempt.before.log_id, attempt.after) if tail is None else self.head)
+            if (tail := (yield self._again(attempt))) is not None:
+                if not (yield from self._has_landed(attempt, tail)):
+                    return None
+                head = yield from self._refresh(head)
         except (StoreError, GeneratorExit):
             self.live.doubt = attempt
             raise
-        if tail is not None or head.context.length != attempt.after.length:
+        if head.context.length != attempt.after.length:
             return None
         self.live.head = head
         self.stats.committed(self.key, attempt.before.log_id[:ID_BYTES], attempt.after)
@@ -189,26 +192,26 @@ class Log:
         try:
             if isinstance(error, GeneratorExit) or monotonic() - since > RETRY_WITHIN:
                 raise error
-            return (yield from self._send_again(attempt))
+            tail: Tail | None = yield self._again(attempt)
+            return None if tail is None or (yield from self._has_landed(attempt, tail)) else tail
         except (StoreError, GeneratorExit):
             if attempt.after.length > attempt.before.context.length:
                 self.live.doubt = attempt
             raise
 
-    def _send_again(self, attempt: Attempt) -> Flow[Tail | None]:
-        """Gives None if the records are now in the log, by either try. Each has a random number to know it by."""
+    def _again(self, attempt: Attempt) -> Callable[[], object]:
         (log_id, context), records, checkpoint, _ = attempt
-        at = context.position
-        tail: Tail | None = yield partial(self.store.append, self.key, log_id, at, records, self.ttl, checkpoint)
-        if tail is None or not records:
-            return tail
-        seen = tail
+        return partial(self.store.append, self.key, log_id, context.position, records, self.ttl, checkpoint)
+
+    def _has_landed(self, attempt: Attempt, tail: Tail) -> Flow[bool]:
+        """Whether an earlier try is what refused this one. Each record has a random number to know it by."""
+        log_id, records, at = attempt.before.log_id, list(attempt.records), attempt.before.context.position
         # The session may have been through the archive since, and then the tail is a cold read under a longer id.
-        while seen.log_id and seen.log_id[:ID_BYTES] == log_id[:ID_BYTES]:
-            if seen.start <= at:
-                return None if list(seen.records[at - seen.start :][: len(records)]) == list(records) else tail
-            seen = yield partial(self.store.read, self.key, seen.log_id, at)
-        return tail
+        while records and tail.log_id and tail.log_id[:ID_BYTES] == log_id[:ID_BYTES]:
+            if tail.start <= at:
+                return list(tail.records[at - tail.start :][: len(records)]) == records
+            tail = yield partial(self.store.read, self.key, tail.log_id, at)
+        return False
 
     def _renew(self, now: float, is_new: bool) -> Flow[None]:
         if self.renew is None or self.ttl is None:

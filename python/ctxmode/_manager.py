@@ -18,7 +18,7 @@ from ctxmode._settings import Mode, Settings
 from ctxmode._stats import Stats
 from ctxmode._storage import SESSION_TTL, Storage
 from ctxmode._sweeper import Sweeper
-from ctxmode.errors import NotFoundError, SettingsError
+from ctxmode.errors import ContextError, NotFoundError, SettingsError
 from ctxmode.stores import Key, Store, open_async, open_store
 from ctxmode.stores._async import AsyncOnly
 from ctxmode.stores._memory import MemoryStore
@@ -243,12 +243,16 @@ class ContextManager:
             self._stats.count("sweeps_failed")
 
     def _release(self, storage: Storage) -> Flow[None]:
-        try:
-            if self._sweeper and isinstance(self._stores[0], MemoryStore):
+        failure = None
+        if self._sweeper and isinstance(self._stores[0], MemoryStore):
+            try:
                 yield from storage.archive_all(idle_only=False)
-        finally:
-            for store in storage.stores:
-                yield store.close
+            except ContextError as error:
+                failure = error
+        for store in storage.stores:
+            yield store.close
+        if failure:
+            raise failure
 
 
 async def _run_off_loop(flow: Flow[T]) -> T:

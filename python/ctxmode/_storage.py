@@ -8,7 +8,7 @@ from functools import partial
 from typing import cast
 
 from ctxmode import _aliases, _core
-from ctxmode._archive import GRACE, Archive, AsyncTiers, Tiers
+from ctxmode._archive import GRACE, Archive, AsyncTiers, Mark, Tiers
 from ctxmode._carry import UserSlots
 from ctxmode._flow import Flow
 from ctxmode._ids import ID_BYTES
@@ -93,12 +93,12 @@ class Storage:
             self._cache.forget_user(user)
         return sum(key.kind == "session" for key in keys)
 
-    def archive(self, key: Key, tries: int = _TRIES) -> Flow[bool]:
+    def archive(self, key: Key, as_of: Mark | None = None) -> Flow[bool]:
         """Says whether it moved the log."""
         archive = self._need_archive()
         entities_only = self._settings.archive_policy == "entities" and key.kind == "session"
-        for _ in range(tries):
-            moved = yield from archive.move(key, entities_only)
+        for _ in range(1 if as_of else _TRIES):
+            moved = yield from archive.move(key, entities_only, as_of)
             if moved:
                 self._cache.forget(key)
                 if entities_only:
@@ -109,22 +109,30 @@ class Storage:
 
     def archive_all(self, idle_only: bool) -> Flow[int]:
         """Returns how many sessions it moved. A log that cannot be moved is kept, and does not hold up the others."""
-        self._need_archive()
-        hot, moved, failure = self.stores[0], 0, None
-        keys = yield partial(hot.keys, self._settings.namespace, None, GRACE if idle_only else None)
-        for key in (key for key in keys if key.kind in ("session", "user")):
+        archive, moved, failure = self._need_archive(), 0, None
+        marks: dict[Key, Mark | None] = dict.fromkeys((yield from self._hot_logs(idle_only)))
+        if idle_only and marks:
+            # A user may come back during a long sweep. What is still idle after it was marked was idle at that mark.
+            for key in marks:
+                marks[key] = yield from archive.mark(key)
+            marks = {key: marks[key] for key in (yield from self._hot_logs(idle_only)) if key in marks}
+        for key, mark in marks.items():
             if not isinstance(failure, StoreError):
                 try:
-                    moved += (yield from self.archive(key, 1 if idle_only else _TRIES)) and key.kind == "session"
+                    moved += (yield from self.archive(key, mark)) and key.kind == "session"
                     continue
                 except (StoreError, LogError) as error:
                     self._stats.count("archive_failed")
                     failure = error
             if idle_only:
-                yield partial(hot.read, key, None, 0, GRACE)
+                yield partial(self.stores[0].read, key, None, 0, GRACE)
         if failure:
             raise failure
         return moved
+
+    def _hot_logs(self, idle_only: bool) -> Flow[list[Key]]:
+        keys = yield partial(self.stores[0].keys, self._settings.namespace, None, GRACE if idle_only else None)
+        return [key for key in keys if key.kind in ("session", "user")]
 
     def _need_archive(self) -> Archive:
         if self._archive is None:

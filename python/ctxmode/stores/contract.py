@@ -19,7 +19,7 @@ from ctxmode.stores import AsyncStore, Key, Tail, open_async
 
 __all__ = ["StoreContract"]
 
-_ID, _OTHER = b"\x00first\xff", b"\x00other\xff"
+_ID, _OTHER = b"\x00first\xff", b"\x00first\xff" + bytes(12)
 _LONG, _SHORT = 600.0, 0.15
 _MISSING: tuple[Any, ...] = (None, 0, [], None)
 _IDS = [
