@@ -8,7 +8,6 @@
 Any worker can take any turn. `X-User` is trusted, so have your gateway set it from the login.
 """
 
-import asyncio
 import os
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
@@ -37,9 +36,8 @@ manager = ContextManager(
 
 @asynccontextmanager
 async def lifespan(app: FastAPI) -> AsyncIterator[None]:
-    async with client:
+    async with client, manager:
         yield
-    await asyncio.to_thread(manager.close)
 
 
 def refuse(request: Request, error: Exception) -> JSONResponse:
@@ -67,3 +65,9 @@ async def chat(id: str, text: Annotated[str, Body(embed=True)], x_user: Annotate
         "server_tokens": reply.usage and reply.usage.prompt_tokens,
         "epoch": prompt.epoch,
     }
+
+
+@app.get("/stats")
+async def stats() -> dict[str, float]:
+    """This worker's counts, among them the summaries that were accepted, repaired or failed."""
+    return manager.stats()

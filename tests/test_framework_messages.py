@@ -14,6 +14,7 @@ from langchain_core.messages import AIMessage, HumanMessage, SystemMessage, Tool
 from langgraph.checkpoint.memory import InMemorySaver
 from provider import TOPIC, Provider, check_chat, check_messages, words
 from pydantic_ai import messages as parts
+from pydantic_ai.models.fallback import FallbackModel
 from pydantic_ai.models.function import FunctionModel
 
 from ctxmode import ContextManager, Slot
@@ -158,6 +159,15 @@ def test_pydantic_ai_changed_instruction_outlives_the_turn_that_announced_it():
     asyncio.run(agent.run("Read it all."))
     assert len(model.last_parts()) < 40
     assert all("Be casual." in f"{info.instructions}{messages}" for messages, info in model.requests[3:])
+
+
+def test_pydantic_ai_fallback_model_is_fitted_too():
+    model = Recorder(rounds=0)
+    agent = pydantic_ai.Agent(
+        FallbackModel(FunctionModel(model.reply)), capabilities=[ContextCapability(ContextManager())]
+    )
+    assert asyncio.run(agent.run(LONG)).output == "All done."
+    assert 0 < repr(model.last_parts()).count("road") < 1000
 
 
 def test_pydantic_ai_reply_that_is_cut_is_sent_cut():

@@ -5,6 +5,7 @@ import json
 import subprocess
 import sys
 
+import models
 import pydantic
 import pytest
 from frameworks import FRAMEWORKS, INSTRUCTIONS, MODELS
@@ -70,6 +71,30 @@ def check_rounds(framework, api, rounds, budget):
         assert step == 0 or f"page {step}:" in json.dumps(sequence(body)[-1])
     assert all(f"page {step}:" in repr(history) for step in range(1, rounds + 1))
     assert "ctx_" not in repr(history)
+
+
+SHORT_IDS = """{% for message in messages if message.tool_call_id and message.tool_call_id | length != 9 %}
+{{ raise_exception("An id has nine characters.") }}{% endfor %}"""
+
+
+@each_framework
+@pytest.mark.parametrize(("name", "demand"), [("llama3_1", ""), ("qwen2_5", SHORT_IDS)], ids=["one call", "short ids"])
+def test_what_an_open_model_is_sent_is_what_was_counted(framework, name, demand):
+    """Llama's template takes one call at a time, and some of Mistral's only ids of nine characters."""
+    template = demand + models.template(name)
+    manager = ContextManager(models.qwen(), chat_template=template, budget=1500)
+    _, requests, prompts = run(framework, manager, lambda ask: ask("Read all of topic-alpha."), rounds=11)
+
+    def read(message):
+        calls = [(call["id"], json.loads(call["function"]["arguments"])) for call in message.get("tool_calls") or ()]
+        return message["role"], message.get("content") or "", message.get("tool_call_id"), calls
+
+    for body, prompt in zip(requests["topic-alpha"], prompts, strict=True):
+        CHECKS["chat"](body)
+        assert list(map(read, body["messages"])) == list(map(read, prompt.messages))
+        sent = models.rendered(models.qwen(), body["messages"], body["tools"], chat_template=template)
+        assert len(models.reference(models.qwen()).encode(sent, add_special_tokens=False)) == prompt.tokens
+    assert prompts[-1].epoch > prompts[0].epoch
 
 
 @each_framework

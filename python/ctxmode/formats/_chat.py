@@ -147,8 +147,9 @@ def argument_object(arguments: str) -> Json:
     return value if isinstance(value, dict) else {"arguments": arguments}
 
 
-def function_tool(name: str, description: str | None, parameters: Json) -> Json:
-    return {"type": "function", "function": {"name": name, "description": description or "", "parameters": parameters}}
+def function_tool(name: str, description: str | None, parameters: Json, **options: object) -> Json:
+    function = {"name": name, "description": description or "", "parameters": parameters, **options}
+    return {"type": "function", "function": function}
 
 
 def function_of(tool: Json) -> Json | None:

@@ -57,12 +57,19 @@ def _with_distinct_ids(history: list[Json]) -> list[Json]:
     return history
 
 
+def _chat_tool(tool: Json) -> Json:
+    """A chat template is given functions in the form of Chat Completions."""
+    if tool["type"] != "function":
+        return tool
+    return _chat.function_tool(tool["name"], tool.get("description"), tool["parameters"], strict=tool["strict"])
+
+
 async def _tools(data: CallModelData[Any]) -> list[Json]:
     """The SDK does not show a filter the request's tools, so the agent is asked again. Every handoff is counted."""
     agent = data.agent
     tools = await agent.get_all_tools(RunContextWrapper(data.context))
     handoffs = [handoff(target) if isinstance(target, Agent) else target for target in agent.handoffs]
-    schemas = [dict(tool) for tool in Converter.convert_tools(tools, handoffs).tools]
+    schemas = [_chat_tool(dict(tool)) for tool in Converter.convert_tools(tools, handoffs).tools]
     if (output := agent.output_type) is None:
         return schemas
     schema = output if isinstance(output, AgentOutputSchemaBase) else AgentOutputSchema(output)

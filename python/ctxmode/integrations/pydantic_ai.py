@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from pydantic_ai import RunContext
+from pydantic_ai import RunContext, ToolDefinition
 from pydantic_ai.capabilities import AbstractCapability, CapabilityOrdering
 from pydantic_ai.messages import (
     BaseToolCallPart,
@@ -73,7 +73,8 @@ class ContextCapability(AbstractCapability[Any]):
     async def before_model_request(
         self, ctx: RunContext[Any], request_context: ModelRequestContext
     ) -> ModelRequestContext:
-        parameters = request_context.model_request_parameters
+        # The model rewrites the schemas, for example to make them strict.
+        parameters = request_context.model.customize_request_parameters(request_context.model_request_parameters)
         instructions = "\n\n".join(part.content for part in parameters.instruction_parts or ())
         opening, entries = _entries(request_context.messages)
         request = Request(self._identify(ctx), instructions, [entry.chat for entry in entries], _tools(parameters))
@@ -93,9 +94,14 @@ def _conversation(ctx: RunContext[Any]) -> Name | None:
     return name_for(ctx.conversation_id, ctx.user_id) if ctx.conversation_id else None
 
 
+def _tool(tool: ToolDefinition) -> Json:
+    options = {"strict": True} if tool.strict else {}
+    return _chat.function_tool(tool.name, tool.description, tool.parameters_json_schema, **options)
+
+
 def _tools(parameters: ModelRequestParameters) -> list[Json]:
     definitions = [*parameters.function_tools, *parameters.output_tools]
-    tools = [_chat.function_tool(tool.name, tool.description, tool.parameters_json_schema) for tool in definitions]
+    tools = [_tool(tool) for tool in definitions]
     if (output := parameters.output_object) and not parameters.output_tools:
         tools.append(_chat.function_tool(output.name or "output", output.description, output.json_schema))
     return tools
