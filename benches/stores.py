@@ -1,0 +1,118 @@
+"""What a turn costs on each store, beside a baseline that reads and rewrites the whole session as JSON.
+
+    python benches/stores.py [--model MODEL] [--turns 1050] [--sessions 3] [STORE ...]
+
+A store is memory, sqlite, redis, cluster or postgres; the servers are started on loopback. `docs/stores.md` has the
+method and the figures.
+"""
+
+import argparse
+import json
+import sqlite3
+import sys
+import tempfile
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, closing, contextmanager
+from functools import partial
+from pathlib import Path
+from time import perf_counter
+
+import numpy as np
+
+from ctxmode import ContextManager
+
+sys.path.append(str(Path(__file__).parents[1] / "tests"))
+from chat import rounds
+from servers import SERVERS
+
+KINDS = ["memory", "sqlite", *SERVERS]
+#: A turn's cost is the median of the turns this near it.
+NEAR = 10
+UPSERT = "INSERT INTO whole VALUES ({0}, {0}) ON CONFLICT (id) DO UPDATE SET body = excluded.body"
+
+Messages = list[dict[str, str]]
+Table = tuple[Callable[[str], str | bytes | None], Callable[[str, str], object]]
+
+
+@contextmanager
+def started(kind: str) -> Iterator[str]:
+    if kind in SERVERS:
+        with SERVERS[kind]() as server:
+            yield server.url
+    else:
+        with tempfile.TemporaryDirectory() as folder:
+            yield "memory://" if kind == "memory" else f"sqlite:///{folder}/logs.db"
+
+
+def key_value_table(kind: str, url: str, stack: ExitStack) -> Table:
+    """Get and set, on the same server and as durable as the store."""
+    if kind == "memory":
+        held: dict[str, str] = {}
+        return held.get, held.__setitem__
+    if kind in ("redis", "cluster"):
+        import redis
+
+        client = stack.enter_context((redis.Redis if kind == "redis" else redis.RedisCluster).from_url(url))
+        return client.get, partial(client.set, ex=1800)
+    if kind == "sqlite":
+        db, mark = sqlite3.connect(url.removeprefix("sqlite:///") + "2", isolation_level=None), "?"
+        db.executescript("PRAGMA journal_mode = WAL; PRAGMA synchronous = full")
+    else:
+        import psycopg
+
+        db, mark = psycopg.connect(url, autocommit=True), "%s"
+    stack.enter_context(closing(db)).execute("CREATE TABLE whole (id text PRIMARY KEY, body text)")
+    return (
+        lambda id: (db.execute(f"SELECT body FROM whole WHERE id = {mark}", (id,)).fetchone() or [None])[0],
+        lambda id, body: db.execute(UPSERT.format(mark), (id, body)),
+    )
+
+
+def our_turn(manager: ContextManager, id: str, new: Messages) -> None:
+    session = manager.session("user", id)
+    session.add(*new)
+    session.prompt()
+
+
+def rewriting_turn(table: Table, id: str, new: Messages) -> None:
+    get, put = table
+    put(id, json.dumps(json.loads(get(id) or "[]") + new, ensure_ascii=False))
+
+
+def measure(turn: Callable[[str, Messages], None], turns: int, sessions: int) -> list[str]:
+    turn("warm", rounds(1))
+    micros = np.empty((sessions, turns))
+    for session in range(sessions):
+        messages = rounds(turns, seed=session, length=16)
+        for number in range(turns):
+            new = messages[max(2 * number - 1, 0) : 2 * number + 1]
+            start = perf_counter()
+            turn(str(session), new)
+            micros[session, number] = (perf_counter() - start) * 1e6
+    early, late = (np.median(micros[:, at - NEAR : at + NEAR]) for at in (20, turns - 50))
+    figures = 1e6 / micros.mean(), *np.percentile(micros, [50, 99]), early, late
+    return [*(f"{figure:,.0f}" for figure in figures), f"{late / early:.2f}"]
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("stores", nargs="*", default=KINDS)
+    parser.add_argument("--model")
+    parser.add_argument("--turns", type=int, default=1050)
+    parser.add_argument("--sessions", type=int, default=3)
+    options = parser.parse_args()
+    if options.turns < 100 or set(options.stores) - set(KINDS):
+        parser.error(f"give at least 100 turns, and stores from: {', '.join(KINDS)}")
+
+    print(f"| Store | Method | Turns/s | p50 µs | p99 µs | Turn 20 µs | Turn {options.turns - 50:,} µs | Ratio |")
+    print("|---|---|--:|--:|--:|--:|--:|--:|")
+    for kind in options.stores:
+        with started(kind) as url, ExitStack() as stack:
+            manager = stack.enter_context(ContextManager(options.model, store=url))
+            table = key_value_table(kind, url, stack)
+            for name, turn in (("ctxmode", partial(our_turn, manager)), ("whole JSON", partial(rewriting_turn, table))):
+                print("|", " | ".join([kind, name, *measure(turn, options.turns, options.sessions)]), "|", flush=True)
+
+
+if __name__ == "__main__":
+    main()
