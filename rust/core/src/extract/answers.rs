@@ -39,6 +39,15 @@ pub(super) fn read(finder: &Finder, reply: &Folded, own: &[Mention], asked: &str
             said.clone_from(&clause.senses);
         }
     }
+    // "I work mornings, so the latter" gives its reason first, and its answer outweighs the values in that.
+    let points = |clause: &&Clause| {
+        let senses = &clause.senses;
+        senses.iter().any(|s| matches!(s, First | Second | Last))
+            && senses.iter().all(|s| matches!(s, First | Second | Last | I | Aux | Want | Prefer | It | Done))
+    };
+    let conclusion = opening.last().filter(|last| said.is_empty() && !last.queried).filter(points);
+    said.extend(conclusion.iter().flat_map(|clause| &clause.senses));
+    let firmness = if conclusion.is_some() { Firmness::Wanted } else { Firmness::Received };
     if said.is_empty() {
         return Vec::new();
     }
@@ -50,16 +59,17 @@ pub(super) fn read(finder: &Finder, reply: &Folded, own: &[Mention], asked: &str
         .into_iter()
         .filter(|&value| !offered[value].slots.iter().all(|s| s.1.is_empty()) || answer(&said) == Some(false))
         .collect();
-    let reading = |value: usize, stance| {
-        (offered[value].clone(), Reading { firmness: Firmness::Received, ..Reading::plain(stance) })
-    };
+    let reading = |value: usize, stance| (offered[value].clone(), Reading { firmness, ..Reading::plain(stance) });
+    // In "Friday morning or afternoon?" the options start at "morning".
+    let options = about.windows(2).position(|pair| offered[pair[0]].rivals(&offered[pair[1]]));
+    let options = &about[options.unwrap_or(0)..];
     let picked = said.iter().find_map(|sense| match sense {
-        First => about.first(),
-        Second => about.get(1),
-        Last => about.last(),
+        First => options.first(),
+        Second => options.get(1),
+        Last => options.last(),
         _ => None,
     });
-    if let (Some(&value), [first, second, ..]) = (picked, &about[..]) {
+    if let (Some(&value), [first, second, ..]) = (picked, options) {
         let stance = if said.contains(&Hedge) {
             Unsure
         } else if said.contains(&Not) {

@@ -2,16 +2,20 @@
 //!
 //! Two kinds of value need this: one that several slots share, and one that means nothing alone ("2", "yes").
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Range;
 
 use super::SlotSpec;
 use super::fold::{Folded, is_unspaced, words};
 use super::mentions::Mention;
+use super::passing;
 use super::tokens::{is_function_word, starts_with_known_word};
 
 /// How far from a value a cue counts, in bytes.
 const REACH: usize = 40;
 const NUMBERS: [&str; 10] = ["zero", "one", "two", "three", "four", "five", "six", "seven", "eight", "nine"];
+/// Words in the name or description of a slot that takes a size or a count.
+const COUNTS: &str = "size count quantity number people rating 码 尺 数";
 /// Words in a slot's name, and the words that lead up to its value.
 const ROLES: [(&[&str], &[&str]); 2] = [
     (&["from", "origin", "source", "departure", "出", "始"], &["from", "leaving", "从", "由"]),
@@ -20,7 +24,8 @@ const ROLES: [(&[&str], &[&str]); 2] = [
 
 #[derive(Clone, Debug)]
 pub(super) struct Cues {
-    stems: BTreeSet<String>,
+    /// Each stem, with whether it is in the name, which says more than the description does.
+    stems: BTreeMap<String, bool>,
     leads: &'static [&'static str],
 }
 
@@ -29,10 +34,26 @@ impl Cues {
         let name = Folded::new(spec.name.rsplit('.').next().unwrap_or_default()).lower.replace('_', " ");
         let description = Folded::new(spec.description.as_deref().unwrap_or_default()).lower;
         let role = ROLES.iter().find(|(names, _)| words(&name).any(|(_, word)| names.contains(&word)));
+        let all = stems(&description).map(|stem| (stem, false)).chain(stems(&name).map(|stem| (stem, true)));
         Self {
-            stems: stems(&name).chain(stems(&description)).map(String::from).collect(),
+            stems: all.map(|(stem, named)| (stem.into(), named)).collect(),
             leads: role.map_or(&[], |(_, leads)| leads),
         }
+    }
+
+    /// Whether the slot can take what is at the span. A size or a count is never money or time.
+    pub fn admits(&self, text: &str, span: &Range<usize>) -> bool {
+        let value = &text[span.clone()];
+        let number = value.bytes().all(|byte| byte.is_ascii_digit()) || NUMBERS.contains(&value);
+        let has = |list| stems(list).any(|stem| self.stems.contains_key(stem));
+        !number || passing::unit(text, span).is_none_or(|unit| !has(COUNTS) || has(unit.takers))
+    }
+
+    /// 2 for a stem of the name, 1 for one of the description. "bed" also stands for "bedroom".
+    fn weight(&self, stem: &str) -> usize {
+        let compound = || self.stems.get(stem.get(..4)?).or_else(|| self.stems.get(&stem[..3]));
+        let found = self.stems.get(stem).or_else(|| (stem.len() == 5 && stem.is_ascii()).then(compound)?);
+        found.map_or(0, |&named| 1 + usize::from(named))
     }
 }
 
@@ -70,13 +91,13 @@ pub(super) fn assign(cues: &[Cues], text: &str, asked: Option<&str>, mentions: &
         let pronoun =
             &text[span.clone()] == "one" && !counts && !matches!(lead, "" | "just" | "only" | "for" | "be" | "is");
         let score = |slot: usize| {
-            let own = |stem: &&str| cues[slot].stems.contains(*stem);
-            let next = stems(after).take(2).position(|stem| own(&stem)).map_or(0, |place| 16 >> place);
+            let own = |stem: &&str| cues[slot].weight(stem) > 0;
+            let next: usize = stems(after).zip([12, 8]).map(|(stem, near)| near * cues[slot].weight(stem)).sum();
             let near =
                 2 * stems(before).filter(own).count() + 2 * usize::from(stems(before).last().is_some_and(|s| own(&s)));
             let follows = previous.is_some_and(|(end, last)| last == slot && span.start - end <= REACH / 2 && !counts);
             let wider = near + asked.iter().copied().filter(own).count() + usize::from(follows);
-            next + 16 * usize::from(cues[slot].leads.contains(&lead))
+            next + 24 * usize::from(cues[slot].leads.contains(&lead))
                 + if generic && counts { wider / 3 } else { wider }
         };
         let scores: Vec<usize> = mention.slots.iter().map(|(slot, _)| score(*slot)).collect();
@@ -101,9 +122,8 @@ fn stems(text: &str) -> impl Iterator<Item = &str> {
     let content =
         words(text).map(|(_, word)| word).filter(|w| w.starts_with(char::is_alphabetic) && !is_function_word(w));
     content.map(|word| match word.strip_suffix('s').unwrap_or(word) {
-        "people" | "person" | "guest" | "passenger" | "traveler" | "traveller" | "adult" | "seat" | "ticket" => {
-            "person"
-        }
+        "people" | "person" | "guest" | "passenger" | "traveler" | "traveller" | "adult" | "seat" | "ticket"
+        | "rider" | "attendee" | "人" | "位" => "person",
         word => &word[..word.floor_char_boundary(5)],
     })
 }

@@ -12,7 +12,7 @@ use regex::Regex;
 use super::SlotSpec;
 use super::cues::{self, Cues};
 use super::fold::{Folded, is_unspaced, pattern, stands_alone};
-use super::tokens;
+use super::{passing, tokens};
 
 #[derive(Clone, Debug)]
 pub(super) struct Mention {
@@ -21,6 +21,10 @@ pub(super) struct Mention {
     pub slots: Vec<(usize, String)>,
     /// It names a thing, such as an order, and not a quality. A thing can be disliked and still be the subject.
     pub identifier: bool,
+    /// It is an identifier to send things to, so not wanting them sent rejects it.
+    pub address: bool,
+    /// It is a time that is over.
+    pub past: bool,
 }
 
 impl Mention {
@@ -82,6 +86,9 @@ impl Finder {
             }
         }
         hits.retain(|(span, ..)| !span.is_empty() && stands_alone(&text.lower, span));
+        hits.retain(|(span, slot, _)| {
+            !passing::is_idiom(&text.lower, span) && self.cues[*slot].admits(&text.lower, span)
+        });
         if hits.is_empty() {
             return Vec::new();
         }
@@ -97,7 +104,9 @@ impl Finder {
             let span = hits[0].0.clone();
             if mentions.last().is_none_or(|last| last.span.end <= span.start) && !in_compound(&text.lower, &span) {
                 let slots = hits.iter().map(|(_, slot, value)| (*slot, (*value).to_owned())).collect();
-                mentions.push(Mention { identifier: is_identifier(&text.cased[span.clone()]), span, slots });
+                let (written, past) = (&text.cased[span.clone()], passing::is_past(&text.lower, &span));
+                let (identifier, address) = (is_identifier(written), written.contains('@'));
+                mentions.push(Mention { span, slots, identifier, address, past });
             }
         }
         cues::assign(&self.cues, &text.lower, asked, &mut mentions);

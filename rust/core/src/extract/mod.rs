@@ -11,6 +11,7 @@ mod cues;
 mod english;
 mod fold;
 mod mentions;
+mod passing;
 mod scope;
 mod sense;
 mod stance;
@@ -50,6 +51,8 @@ pub struct Finding {
     /// Empty when a constraint is rejected by its name, whatever value it has.
     pub value: String,
     pub stance: Stance,
+    /// The value is only remarked on. That fills an empty slot, but does not overturn an earlier choice.
+    pub remark: bool,
 }
 
 #[derive(Clone, Debug)]
@@ -69,12 +72,15 @@ impl Extractor {
         let Some(finder) = &self.finder else { return Vec::new() };
         let text = fold::Folded::new(text);
         let mentions = finder.find(&text, asked);
-        let mut said = asked.map(|asked| answers::read(finder, &text, &mentions, asked)).unwrap_or_default();
+        let answered = asked.map(|asked| answers::read(finder, &text, &mentions, asked)).unwrap_or_default();
+        let (conclusion, mut said): (Vec<_>, Vec<_>) =
+            answered.into_iter().partition(|(_, reading)| reading.firmness == Firmness::Wanted);
         if !mentions.is_empty() {
             let clauses = clauses::split(&tokens::read(&text.lower, &mentions), &mentions);
             let readings = stance::read(&clauses, &mentions, false);
             said.extend(mentions.into_iter().zip(readings));
         }
+        said.extend(conclusion);
         settle(&said)
     }
 }
@@ -113,7 +119,10 @@ fn settle(said: &[(Mention, Reading)]) -> Vec<Finding> {
             stance => stance,
         };
         if !value.is_empty() || reading.stance == Stance::Rejected {
-            findings.push((place, Finding { slot, value: value.to_owned(), stance }));
+            findings.push((
+                place,
+                Finding { slot, value: value.to_owned(), stance, remark: reading.firmness == Firmness::Aside },
+            ));
         }
     }
     findings.sort_by_key(|(place, finding)| (finding.stance, *place, finding.slot));

@@ -5,6 +5,9 @@
 
 use super::sense::Sense::{self, *};
 
+/// Past this many unknown words, nobody can tell whether a negator reaches a value.
+pub(super) const FAR: usize = 4;
+
 /// What the words before a value make of it.
 #[derive(Clone, Copy, Debug, Default)]
 pub(super) struct Lead {
@@ -35,6 +38,8 @@ impl Lead {
                 Not | Dislike | Drop | Cancel | Except | Instead => self.negate(sense),
                 // A new subject starts a new clause, unless it is what the user does not think or say.
                 I | You | They if negated && matches!(self.verb, Some(Think | Say)) => {}
+                // "I didn't gather you had red" denies the gathering, or perhaps not.
+                You | They if negated && self.verb.is_none() && previous == Some(Other) => self.distance = FAR + 1,
                 You | They if negated => self.distance += 1,
                 I if negated && previous == Some(Not) && before.first() == Some(&Aux) => {}
                 I | Nope | Done | Quit | Rethink | Yes => {
@@ -46,6 +51,8 @@ impl Lead {
                 }
                 // "不用太快圆通就好": the negator has found its object.
                 Bad if self.verb == Some(Want) => self = Self::default(),
+                // "can't come later than Friday" denies the comparison.
+                Than if negated => self = Self::default(),
                 Be if previous == Some(Be) => self = Self::default(),
                 Be | Want | Become | It if negated && previous == Some(Good) => {
                     self = Self { wanted: true, ..Self::default() }

@@ -79,6 +79,8 @@ pub(super) enum Sense {
     Ask,
     /// Makes a question a polite order: "could you".
     Request,
+    /// Makes a question a proposal: "how about".
+    Suggest,
     First,
     Second,
     Last,

@@ -5,13 +5,15 @@
 use super::Stance::{self, Chosen, Rejected, Unsure};
 use super::clauses::{Clause, Group};
 use super::mentions::Mention;
-use super::scope::{Lead, Verdict, verdict};
+use super::scope::{FAR, Lead, Verdict, verdict};
 use super::sense::Sense::{self, *};
 
 /// Which of two values for one slot is meant: "I ordered black and got red" asks for black.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Firmness {
     Received,
+    /// A remark with a verb of its own: "the red one looks like plastic".
+    Aside,
     Remark,
     Earlier,
     Plain,
@@ -45,12 +47,19 @@ pub(super) fn read(clauses: &[Clause], mentions: &[Mention], as_statement: bool)
     let mut carried = Mood::default();
     // The values that a clause without any would be about, and whether the user has signalled a change of mind since.
     let (mut subject, mut rethought): (Vec<usize>, bool) = (Vec::new(), false);
+    // A subject that was only remarked on stays the topic of its sentence, and a refusal there is of it.
+    let (mut topic, mut refused): (Option<usize>, bool) = (None, false);
     for clause in clauses {
         let has = |sense| clause.senses.contains(&sense);
         let groups = clause.groups(mentions);
         carried.conditional |= has(If);
         rethought |= has(Rethink) || has(Nope);
+        refused |= has(Nope);
         if groups.is_empty() {
+            let plain = !has(Other) && !has(Hedge) && !carried.conditional && !asks(clause) && !as_statement;
+            if let Some(value) = topic.take_if(|_| plain && verdict(&clause.senses) == Some(Verdict::Refused)) {
+                readings[value].stance = Rejected;
+            }
             if has(Other) || carried.conditional {
                 subject.clear();
             }
@@ -63,18 +72,21 @@ pub(super) fn read(clauses: &[Clause], mentions: &[Mention], as_statement: bool)
             }
             carried.hedged = has(Hedge) && !has(Other);
         } else {
-            let mood = Mood { question: !as_statement && asks(clause), ..carried };
+            let mood = Mood { question: !as_statement && asks(clause) && !proposes(clause, refused), ..carried };
             read_groups(clause, &groups, mood, mentions, &mut readings);
             for &value in groups.iter().flat_map(|group| &group.values).filter(|_| rethought) {
-                if readings[value].firmness == Firmness::Remark {
+                if matches!(readings[value].firmness, Firmness::Aside | Firmness::Remark) {
                     readings[value].firmness = Firmness::Plain;
                 }
             }
             subject = groups.into_iter().next_back().map(|group| group.values).unwrap_or_default();
             (rethought, carried.hedged) = (false, false);
+            refused |= subject.iter().any(|&value| readings[value].stance == Rejected);
+            let remarked = |&value: &usize| readings[value].firmness < Firmness::Plain && !mentions[value].identifier;
+            topic = subject.last().copied().filter(remarked);
         }
         if clause.ends_sentence {
-            carried = Mood::default();
+            (carried, topic) = (Mood::default(), None);
         }
     }
     readings
@@ -93,6 +105,14 @@ pub(super) fn asks(clause: &Clause) -> bool {
     !request && !reminds(clause) && (has(Ask) || inverted || has(Request) || clause.queried && !stated)
 }
 
+/// Whether a question puts a value in the place of one that was turned down: "Not Monday. How about Friday?"
+fn proposes(clause: &Clause, refused: bool) -> bool {
+    let (senses, has) = (&clause.senses, |sense| clause.senses.contains(&sense));
+    let bare =
+        senses.iter().all(|s| matches!(s, Value(_) | Request | Rethink) || *s == Ask && has(Suggest) || *s == Suggest);
+    refused && bare || has(Instead) && has(Good) && !has(Other) && !has(Ask)
+}
+
 /// Whether the clause is a rhetorical "didn't I say".
 fn reminds(clause: &Clause) -> bool {
     let senses = clause.senses.strip_prefix(&[I]).unwrap_or(&clause.senses);
@@ -102,7 +122,8 @@ fn reminds(clause: &Clause) -> bool {
 
 fn read_groups(clause: &Clause, groups: &[Group], mood: Mood, mentions: &[Mention], readings: &mut [Reading]) {
     let pure = !clause.senses.contains(&Other);
-    let prefers = clause.senses.iter().any(|sense| matches!(sense, Prefer | Want | Good));
+    let prefers = clause.senses.iter().any(|sense| matches!(sense, Prefer | Want | Good))
+        || matches!(clause.senses[..], [Value(_), Than, Value(_)]);
     let compares = clause.senses.contains(&Than);
     let mut previous: Option<(&Group, Lead)> = None;
     let mut hedged = mood.hedged;
@@ -135,8 +156,8 @@ fn read_groups(clause: &Clause, groups: &[Group], mood: Mood, mentions: &[Mentio
 
         for &value in &group.values {
             let mention = &mentions[value];
-            let mut reading =
-                if mention.identifier { of_thing(group, lead, mood, pure) } else { of_quality(group, lead, mood) };
+            let is_thing = mention.identifier && !(mention.address && lead.negated() && lead.negator != Some(Cancel));
+            let mut reading = if is_thing { of_thing(group, lead, mood, pure) } else { of_quality(group, lead, mood) };
             let side_issue =
                 inherited.is_some() && !rivals && lead.negated() && !before.contains(&To) && !before.contains(&Become);
             let undecided = several && (group.alternatives || !mention.identifier);
@@ -158,7 +179,7 @@ fn read_groups(clause: &Clause, groups: &[Group], mood: Mood, mentions: &[Mentio
                 {
                     reading.stance = Chosen
                 }
-                Chosen if outdone || undecided || compares && !prefers => reading.stance = Unsure,
+                Chosen if outdone || mention.past || undecided || compares && !prefers => reading.stance = Unsure,
                 _ => {}
             }
             reading.yields |= outdone;
@@ -184,7 +205,11 @@ fn firmness(lead: Lead, after: &[Sense]) -> Firmness {
         None if lead.source || after.contains(&Past) => Firmness::Earlier,
         // "black gets dirty" is a remark about black.
         None if !lead.wanted && after.iter().any(|sense| matches!(sense, Other | Have)) && verdict(after).is_none() => {
-            Firmness::Remark
+            if after.contains(&Be) && !after.contains(&Want) {
+                Firmness::Aside
+            } else {
+                Firmness::Remark
+            }
         }
         None => Firmness::Plain,
     }
@@ -207,6 +232,12 @@ fn of_quality(group: &Group, lead: Lead, mood: Mood) -> Reading {
         {
             Chosen
         }
+        // "没有发票报不了销"
+        (true, None | Some(Have))
+            if lead.negator == Some(Not) && lead.distance == 0 && fails(group.after) && !group.after.contains(&I) =>
+        {
+            Chosen
+        }
         (true, Some(Think | Say)) if against || said == Some(Denied) => Unsure,
         (true, Some(Change)) if lead.source => {
             yields = false;
@@ -217,7 +248,7 @@ fn of_quality(group: &Group, lead: Lead, mood: Mood) -> Reading {
             Unsure
         }
         (true, None) if lead.distance > 0 && lead.negator == Some(Not) && !group.before.contains(&Aux) => Unsure,
-        (true, _) if lead.distance > 4 => Unsure,
+        (true, _) if lead.distance > FAR => Unsure,
         (true, _) => Rejected,
         _ if lead.faint => Unsure,
         _ if lead.mistaken => Rejected,
@@ -226,6 +257,8 @@ fn of_quality(group: &Group, lead: Lead, mood: Mood) -> Reading {
             Some(Faulted | Refused | GivenUp) if !lead.wanted => Rejected,
             Some(Refused) if group.after.contains(&Done) => Rejected,
             Some(Unavailable) => Unsure,
+            // "黑色不显瘦": something unknown is denied of it, which is no way to choose it.
+            None if !lead.wanted && group.after.windows(2).any(|pair| pair == [Not, Other]) => Unsure,
             _ if matches!(lead.told, Some(Sent | They)) => Unsure,
             _ => Chosen,
         },
@@ -238,6 +271,11 @@ fn of_quality(group: &Group, lead: Lead, mood: Mood) -> Reading {
         firmness => firmness,
     };
     Reading { stance: if open { Unsure } else { stance }, firmness, yields }
+}
+
+/// Whether the words say that something cannot be done.
+fn fails(after: &[Sense]) -> bool {
+    after.contains(&Not) && after.iter().any(|sense| matches!(sense, Other | Event)) && !after.contains(&It)
 }
 
 /// The stance on an order or an account. To ask about it, complain of it or cancel it is to talk about it.
@@ -263,6 +301,8 @@ fn of_thing(group: &Group, lead: Lead, mood: Mood, pure: bool) -> Reading {
         }
         _ if denied || lead.mistaken && pure && !matches!(lead.told, Some(Got | Sent)) => Rejected,
         Some(Verdict::Denied) if !mood.question && group.after.iter().all(|&sense| sense != Other) => Rejected,
+        // "A123不用管" sets it aside.
+        Some(Verdict::Cancelled) if group.after.contains(&Drop) => Unsure,
         _ => Chosen,
     };
     let spurned = matches!(said, Some(Verdict::Refused | Verdict::GivenUp));
@@ -304,6 +344,7 @@ fn comment(clause: &Clause, rethought: bool, mention: &Mention, reading: &mut Re
             reading.stance = Rejected
         }
         Some(Denied | Replaced | Unavailable) if !wanted || has(Nope) || has(Wrong) => reading.yields = true,
+        Some(Cancelled) if mention.identifier && has(Cancel) && reading.yields => reading.stance = Chosen,
         Some(Faulted | Refused | Cancelled | GivenUp) if mention.identifier => reading.yields |= !has(Cancel),
         Some(GivenUp | Cancelled) if !wanted || rethought || has(Quit) || has(Drop) => reading.stance = Rejected,
         Some(Faulted | Refused) if !wanted || rethought => reading.stance = Rejected,

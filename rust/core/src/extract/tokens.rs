@@ -140,6 +140,8 @@ fn read_between(text: &str, span: std::ops::Range<usize>, senses: &mut Vec<Sense
             {
                 senses.push(Ask)
             }
+            // After a verb, 不了 is "cannot" and not "no, thanks".
+            ([Nope], "不") if after.starts_with('了') && senses.last() == Some(&Other) => senses.extend([Not, Other]),
             ([], "-") if inside => {}
             ([], "." | ":") if inside && after.starts_with(|c: char| c.is_ascii_digit()) => {}
             ([], ".") if before.ends_with('.') || after.starts_with('.') => senses.push(Comma),

@@ -16,7 +16,9 @@ impl Table {
         lines.sort_by_cached_key(|(_, entry, _)| {
             let weight = rules.decide(&entry.key).weight(turn.saturating_sub(entry.turn));
             let binds = entry.key.starts_with("constraint.");
-            Reverse((entry.status != Status::Pending, weight, binds, entry.turn, Reverse(entry.status)))
+            // Once a key has a value, what was turned down on the way to it matters little.
+            let superseded = entry.status != Status::Active && self.find(&entry.key, Status::Active).is_some();
+            Reverse((entry.status != Status::Pending, !superseded, weight, binds, entry.turn, Reverse(entry.status)))
         });
         // Each line pays for a line break, which the last one does not have.
         let mut room = limit.saturating_add(1);
