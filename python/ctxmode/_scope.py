@@ -6,7 +6,7 @@ from typing import NamedTuple
 from ctxmode.errors import SlotError, SlotPermissionError
 
 # A rewind undoes what the first two wrote, and would undo the work of a module that had their name.
-_RESERVED = ("extractor", "hook", "rule")
+_RESERVED = ("extractor", "hook", "rule", "carried", "app")
 
 
 class Scope(NamedTuple):
@@ -38,8 +38,8 @@ class Scope(NamedTuple):
             raise self._refuse("write", "every slot that would end with the task", self.writes)
 
     def narrowed(self, module: object, read: object, write: object) -> "Scope":
-        if not isinstance(module, str) or not module.strip() or not module.isprintable():
-            raise SlotError("a module's name must be printable text, and not empty")
+        if not isinstance(module, str) or not module.strip() or not module.isprintable() or "/" in module:
+            raise SlotError("a module's name must be printable text without '/', and not empty")
         if module in _RESERVED:
             raise SlotError(f"the writer's name {module!r} is reserved; give the module another")
         reads, writes = _namespaces("read", read), _namespaces("write", write)

@@ -14,6 +14,8 @@ use super::{Action, Change, End, Lifetime, Rules, Status, full_key};
 const MAX_VALUE_CHARS: usize = 1000;
 /// Older rejections of a key stay in the log only, so that one key cannot fill the layer.
 const MAX_REJECTED: usize = 16;
+/// For how many turns an identifier stays the subject while other entities are named.
+const IDENTIFIER_TURNS: u32 = 5;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(transparent)]
@@ -120,11 +122,15 @@ impl Table {
         self.of(key).iter().find(|entry| entry.status == status)
     }
 
-    /// What "that one" most likely means: the entity named last, and an identifier before an attribute.
+    /// What "that one" most likely means: the entity named last, or an identifier named shortly before it, whose
+    /// colour or size it probably is.
     pub fn likely_entity(&self) -> Option<&Change> {
         self.shown()
             .filter(|entry| entry.status == Status::Active && entry.key.starts_with(ENTITY))
-            .max_by_key(|entry| (entry.turn, entry.value.bytes().filter(u8::is_ascii_digit).count()))
+            .max_by_key(|entry| {
+                let digits = entry.value.bytes().filter(u8::is_ascii_digit).count();
+                (entry.turn.saturating_add(if digits >= 3 { IDENTIFIER_TURNS } else { 0 }), digits)
+            })
     }
 
     /// The values that a summary must not lose or contradict, each with whether the user turned it down.
