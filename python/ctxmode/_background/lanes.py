@@ -8,7 +8,6 @@ async session awaits is run on that session's loop, its *home*, because its clie
 import asyncio
 import contextvars
 import inspect
-import logging
 import os
 import threading
 import time
@@ -18,7 +17,7 @@ from functools import partial
 from typing import Any, TypeAlias, TypeVar
 
 from ctxmode import _fork
-from ctxmode._stats import Stats
+from ctxmode._stats import Stats, logger
 
 T = TypeVar("T")
 Home: TypeAlias = asyncio.AbstractEventLoop | None
@@ -28,7 +27,6 @@ _MOST_QUEUED = 1024
 #: With this many calls that never returned, a hook is only tried now and then, so that threads do not pile up.
 _MOST_HUNG = 32
 
-_logger = logging.getLogger("ctxmode")
 #: By process id. A child keeps its parent's loop, unused: closing it would also unregister the parent's sockets.
 _loops: dict[int, asyncio.AbstractEventLoop] = {}
 
@@ -98,7 +96,7 @@ class Lane:
                 raise HookError("it was cancelled")
             result = attempt.result()
         except HookError as error:
-            _logger.warning("the %s failed, and the conversation goes on without it: %s", self._kind, error)
+            logger.warning("the %s failed, and the conversation goes on without it: %s", self._kind, error)
             self._stats.hook(self._kind, outcome, time.monotonic() - start)
             raise
         self._stats.hook(self._kind, "ok", time.monotonic() - start)
@@ -129,7 +127,7 @@ class Lane:
             try:
                 await work()
             except Exception as error:
-                _logger.warning("the work of the %s was lost: %s", self._kind, type(error).__name__)
+                logger.warning("the work of the %s was lost: %s", self._kind, type(error).__name__)
                 self._stats.count("hook_results_lost")
 
     def _ended(self, job: Job) -> None:

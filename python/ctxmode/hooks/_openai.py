@@ -85,7 +85,8 @@ class OpenAISummarizer(_Endpoint):
 
     def __call__(self, turns: Turns, /) -> str | Awaitable[str]:
         material = {"earlier_summary": turns.earlier, "turns": [_readable(message) for message in turns]}
-        schema = _object({key: {"type": "array", "items": {"type": "string"}} for key in _SECTIONS})
+        statements = _array({"type": "string"}, max(turns.max_tokens // 16, 3))
+        schema = _object(dict.fromkeys(_SECTIONS, statements))
         instructions = _SUMMARIZE.format(words=max(turns.max_tokens // 2, 1))
         # The reply's JSON is longer than the summary written from it.
         return _then(self._ask(instructions, material, "summary", schema, turns.max_tokens * 2 + 64), _write_summary)
@@ -104,7 +105,7 @@ class OpenAIExtractor(_Endpoint):
         described = [{"key": s.name, "description": s.description, "choices": choices[s.name]} for s in slots]
         key = {"type": "string", "enum": list(choices)}
         item = _object({"key": key, "value": {"type": "string"}, "negated": {"type": "boolean"}})
-        schema = _object({"values": {"type": "array", "items": item}})
+        schema = _object({"values": _array(item, 2 * len(slots) + 2)})
         said = _folded("\n".join(turn["text"] for turn in [*context, message]))
 
         def is_grounded(found: Extraction) -> bool:
@@ -115,7 +116,7 @@ class OpenAIExtractor(_Endpoint):
             return list(filter(is_grounded, (Extraction(**value) for value in _parsed(reply)["values"])))
 
         material = {"slots": described, "context": context, "message": message["text"]}
-        return _then(self._ask(_EXTRACT, material, "slots", schema, 128 + 64 * len(slots)), read)
+        return _then(self._ask(_EXTRACT, material, "slots", schema, 128 + 96 * len(slots)), read)
 
 
 class OpenAIEmbedder(_Endpoint):
@@ -139,6 +140,11 @@ def _then(reply: Any, read: Callable[[Any], T]) -> T | Awaitable[T]:
 
 def _object(properties: dict[str, Any]) -> dict[str, Any]:
     return {"type": "object", "properties": properties, "required": list(properties), "additionalProperties": False}
+
+
+def _array(item: dict[str, Any], most: int) -> dict[str, Any]:
+    # Without a bound, a small model repeats an item until its reply is cut off and is no longer JSON.
+    return {"type": "array", "items": item, "maxItems": most}
 
 
 def _readable(message: dict[str, Any]) -> dict[str, Any]:

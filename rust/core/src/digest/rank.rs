@@ -132,12 +132,12 @@ impl<'a> Pool<'a> {
             } else if denied.contains(&at) && by_user && !word.cues.has(Cues::FILLER) {
                 alone.1 = alone.1.max(0.5);
             }
-            // A reference or an address that the assistant gave is needed later, however the user took it.
-            if clause.speaker == Speaker::Assistant
+            // A reference or an address is needed later, whoever gave it and however it was taken.
+            if clause.speaker != Speaker::Tool
                 && word.shape == Shape::Identifier
                 && word.text.contains(char::is_alphabetic)
             {
-                alone.1 *= (3.0 / factor).max(1.0);
+                alone.1 *= (6.0 / factor).max(1.0);
             }
             for (hash, weight) in [alone, together].into_iter().filter(|&(_, weight)| weight > 0.0) {
                 self.note(hash, weight * factor, by_user, denied.contains(&at));
