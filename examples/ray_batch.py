@@ -9,8 +9,9 @@ A file is one task, so split a large set into many files.
 
 import argparse
 import json
+from functools import partial
 
-import pyarrow as pa
+import pyarrow as pa  # type: ignore[import-untyped]
 import ray
 
 from ctxmode import ContextManager
@@ -46,7 +47,7 @@ def main() -> None:
     # `read_json` would give all messages and tool schemas the same fields in one order, and so change the prompts.
     # `read_text` would also end a line at a U+2028 inside a message.
     files = ray.data.read_binary_files(arguments.source)
-    requests = files.map_batches(to_requests, fn_args=[manager], batch_format="pyarrow", batch_size=1)
+    requests = files.map_batches(partial(to_requests, manager=manager), batch_format="pyarrow", batch_size=1)
     requests.write_parquet(arguments.target)
 
 

@@ -47,7 +47,8 @@ class Http(Server):
 
 
 def llama_server(slots):
-    return Http("llama-server", "-m", GGUF, "--offline", "-c", "4096", "-np", str(slots), "--cache-ram", "0")
+    # Its threads spin while they wait for each other, so one is faster on a busy machine.
+    return Http("llama-server", "-m", GGUF, "--offline", "-t", "1", "-c", "4096", "-np", str(slots), "--cache-ram", "0")
 
 
 def chat_service(model, url, redis, budget):

@@ -134,7 +134,7 @@ def _message_out(message: Json, ids: CallIds) -> Json | None:
         raise MessageError("`role` must be system, developer, user, assistant or tool")
     content = _content_out(message)
     if role == "tool":
-        result = {"type": "tool_result", "tool_use_id": ids.result(need(message, "tool_call_id", str))}
+        result: Json = {"type": "tool_result", "tool_use_id": ids.result(need(message, "tool_call_id", str))}
         if content or not extras.get("bare"):
             result["content"] = content
         return {"role": "user", "content": [result | extras.get("fields", {})]}

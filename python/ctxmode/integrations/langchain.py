@@ -125,7 +125,7 @@ def _fitted(request: ModelRequest[Any], kept: list[Kept]) -> ModelRequest[Any]:
         elif isinstance(original := request.messages[source], AIMessage):
             messages.append(_changed_reply(original, chat))
         else:
-            update = {name: chat[name] for name in ("content", "tool_call_id") if name in chat}
+            update: Json = {name: chat[name] for name in ("content", "tool_call_id") if name in chat}
             messages.append(original.model_copy(update=update))
     return request.override(messages=messages)
 

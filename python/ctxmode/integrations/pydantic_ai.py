@@ -243,5 +243,5 @@ def _call_part(call: Json, original: ModelResponsePart | None) -> ToolCallPart:
     id, name, text = _chat.call_fields(call)
     if not isinstance(original, ToolCallPart):
         return ToolCallPart(name, _chat.argument_object(text), id)
-    arguments = original.args if text == original.args_as_json_str() else _chat.argument_object(text)
+    arguments: Any = original.args if text == original.args_as_json_str() else _chat.argument_object(text)
     return replace(original, args=arguments, tool_call_id=id)
