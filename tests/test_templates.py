@@ -101,3 +101,18 @@ def test_template_arguments_reach_the_template():
     session.add(user("hi"))
     assert_exact(qwen(), session.prompt(), chat_template=template("qwen3"), enable_thinking=False)
     assert session.prompt().text.endswith("</think>\n\n")
+
+
+@pytest.mark.parametrize(
+    "expression",
+    [
+        *("c|upper", "c|tojson", "c[:500]", "c|replace('pear', 'fig')", "c.split('\\n\\n\\n')[0]", "c.strip('?!')"),
+        *("c ~ ('' if c[-1] == '!' else '.')", "c ~ (c|length)", "'#' if 'PEAR' in c|upper else c", "c|e", "c|trim"),
+        *("'#' if c.isdigit() else c", "'#' if c < 'b' else c", "c ~ '#' * (c|length % 2)", "'#' if c in 'yes no' else c"),
+        *("{'yes': '#'}[c]|default(c)", "{'yes': '#'}.get(c, c)", "'#' if c is lower else c", "c|safe + '<'"),
+    ],
+)
+def test_a_template_that_looks_into_the_text_stays_exact(expression):
+    source = "{% for m in messages %}{% set c = m.content %}<{{ m.role }}>{{ " + expression + " }}\n{% endfor %}"
+    texts = ["a pear", "one\n\n\ntwo", "Really?!", "12345", "yes", "x" * 9000, " padded ", "<é>", "a"]
+    check(source, [*rounds(8), *(message for text in texts for message in (user(text), *rounds(5)[1:]))], 20_000)

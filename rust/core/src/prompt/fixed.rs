@@ -8,7 +8,7 @@ use crate::message::{Json, Message, Role};
 use crate::model::{Counter, Model};
 use crate::settings::{Limits, Settings};
 use crate::state::Layer;
-use crate::template::{Request, from_json};
+use crate::template::{Frames, Request, from_json};
 use crate::tokenizer::Encoded;
 
 pub struct Fixed {
@@ -20,6 +20,7 @@ pub struct Fixed {
     pub tools_value: Value,
     /// The smallest prompt with this layer, from which every other starts.
     pub encoded: Encoded,
+    pub frames: Frames,
     pub tokens: usize,
     pub limits: Limits,
 }
@@ -58,6 +59,17 @@ impl Fixed {
             let what = "the system prompt, the tools and the framing of one turn";
             return Err(Error::Budget { what, needed: tokens, budget: settings.budget });
         }
-        Ok(Self { counter, messages, opening, tools, tools_value, encoded, tokens, limits: settings.limits(tokens) })
+        let frames = Frames::new(messages.len());
+        Ok(Self {
+            frames,
+            counter,
+            messages,
+            opening,
+            tools,
+            tools_value,
+            encoded,
+            tokens,
+            limits: settings.limits(tokens),
+        })
     }
 }

@@ -79,7 +79,9 @@ impl View {
         let (skeleton, text_tokens) = match &self.fixed.counter {
             Counter::Exact(tokenizer, template) => {
                 let request = Request { messages: &messages, tools: &self.fixed.tools_value, clock: state.clock };
-                let (skeleton, edit) = self.skeleton.extend(template, &request, &encoded.text)?;
+                let framed = self.skeleton.framed(template, &self.fixed.frames, &request, &encoded.text);
+                let (skeleton, edit) =
+                    framed.map_or_else(|| self.skeleton.extend(template, &request, &encoded.text), Ok)?;
                 encoded.rewrite(tokenizer, edit.start, edit.tail())?;
                 (skeleton, encoded.ids.len())
             }

@@ -1,6 +1,7 @@
 //! A chat template, rendered byte for byte as `transformers` renders it. No template is known by name.
 
 mod dialect;
+mod frames;
 mod locality;
 mod python;
 mod quirks;
@@ -15,6 +16,8 @@ use minijinja::{Environment, Value};
 
 use crate::error::{Error, Result};
 use crate::message::{Fields, Message, Role};
+use frames::Copied;
+pub use frames::Frames;
 use locality::Tests;
 pub use quirks::Quirks;
 pub use skeleton::Skeleton;
@@ -29,6 +32,8 @@ pub struct Template {
     local: Option<Tests>,
     /// Present if one can for a history without tool calls.
     local_without_calls: Option<Tests>,
+    /// Present if plain turns need no rendering.
+    copied: Option<Copied>,
 }
 
 /// What a template is rendered on.
@@ -79,7 +84,7 @@ impl Template {
         let tree =
             dialect::syntax().and_then(|syntax| minijinja::machinery::parse(&source, NAME, syntax)).map_err(failed)?;
         let [local, local_without_calls] = [true, false].map(|calls| locality::read(&tree, &arguments, calls));
-        let mut template = Self { env, quirks: Quirks::default(), local, local_without_calls };
+        let mut template = Self { env, quirks: Quirks::default(), local, local_without_calls, copied: None };
         template.quirks = Quirks::of(&template);
         if !template.skeleton_agrees(true) {
             template.local = None;
@@ -87,12 +92,18 @@ impl Template {
         if !template.skeleton_agrees(false) {
             (template.local, template.local_without_calls) = (None, None);
         }
+        let constants = template.plain_tests().and_then(|tests| tests.constants.as_ref());
+        template.copied = constants.and_then(|constants| Copied::new(constants, source.contains("strftime_now")));
         Ok(template)
     }
 
     /// Whether a turn is rendered without the history: for plain chat, and with tool calls.
     pub fn is_incremental(&self) -> (bool, bool) {
-        (self.local.is_some() || self.local_without_calls.is_some(), self.local.is_some())
+        (self.plain_tests().is_some(), self.local.is_some())
+    }
+
+    fn plain_tests(&self) -> Option<&Tests> {
+        self.local.as_ref().or(self.local_without_calls.as_ref())
     }
 
     fn value(&self, message: &Message) -> Value {

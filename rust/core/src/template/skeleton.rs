@@ -6,12 +6,13 @@
 
 use std::borrow::Cow;
 use std::hash::{Hash, Hasher};
+use std::sync::Arc;
 
 use minijinja::Value;
 use rustc_hash::{FxHashMap, FxHasher};
 
 use super::locality::Tests;
-use super::{Request, Template};
+use super::{Frames, Request, Template};
 use crate::error::Result;
 use crate::message::{Content, Json, Message, Role};
 use crate::tape::common_prefix;
@@ -27,32 +28,35 @@ const SLACK: usize = 6;
 struct Bone {
     index: usize,
     kind: u64,
-    value: Value,
+    /// Whether it is a text alone, in which the template finds nothing that it tests for.
+    is_plain: bool,
+    /// The message as the template sees it, kept unless it is plain and so cheap to make.
+    value: Option<Value>,
 }
 
 #[derive(Clone, Default)]
 pub struct Skeleton {
     bones: Vec<Bone>,
-    /// The rendering of the bones. Empty if there is none, and the next turn renders everything.
-    text: String,
+    /// The rendering of the bones, if the last turn left it at hand.
+    text: Option<Arc<str>>,
     thinned_to: usize,
 }
 
 /// A change to the prompt's text: from byte `start` on it is `text[from..]`.
 pub struct Edit {
     pub start: usize,
-    text: String,
+    text: Vec<u8>,
     from: usize,
 }
 
 impl Edit {
     fn between(old: &[u8], text: String) -> Self {
         let start = common_prefix(old, text.as_bytes());
-        Self { start, text, from: start }
+        Self { start, text: text.into(), from: start }
     }
 
     pub fn tail(&self) -> &[u8] {
-        &self.text.as_bytes()[self.from..]
+        &self.text[self.from..]
     }
 }
 
@@ -82,6 +86,15 @@ impl Tests {
         }
     }
 
+    fn is_plain(&self, message: &Message) -> bool {
+        let Content::Text(text) = &message.content else { return false };
+        let trimmed = text.trim();
+        message.rest().next().is_none()
+            && !trimmed.is_empty()
+            && !self.equal.contains(trimmed)
+            && !self.contained.iter().any(|needle| text.contains(needle))
+    }
+
     fn kind(&self, message: &Message) -> u64 {
         let mut hasher = FxHasher::default();
         message.role.hash(&mut hasher);
@@ -97,41 +110,75 @@ impl Tests {
     }
 }
 
+impl Bone {
+    fn plain(index: usize, role: Role) -> Self {
+        Self { index, kind: role as u64, is_plain: true, value: None }
+    }
+
+    fn new(template: &Template, tests: &Tests, index: usize, message: &Message) -> Self {
+        if tests.is_plain(message) {
+            return Self::plain(index, message.role);
+        }
+        Self { index, kind: tests.kind(message), is_plain: false, value: Some(template.value(message)) }
+    }
+}
+
 impl Skeleton {
+    fn seen(&self) -> usize {
+        self.bones.last().map_or(0, |bone| bone.index + 1)
+    }
+
     /// Renders `request`, whose messages extend those that this skeleton has seen. `old` is the prompt's text so far.
     pub fn extend(&self, template: &Template, request: &Request, old: &[u8]) -> Result<(Self, Edit)> {
-        let seen = self.bones.last().map_or(0, |bone| bone.index + 1);
         let messages = request.messages;
         let with_calls = || {
-            let mut news = self.bones.iter().map(|bone| &messages[bone.index]).chain(&messages[seen..]);
+            let mut news = self.bones.iter().map(|bone| &messages[bone.index]).chain(&messages[self.seen()..]);
             news.any(|message| message.role == Role::Tool || message.field("tool_calls").is_some())
         };
-        let Some(tests) =
-            template.local.as_ref().or_else(|| template.local_without_calls.as_ref().filter(|_| !with_calls()))
-        else {
+        let Some(tests) = template.plain_tests().filter(|_| template.local.is_some() || !with_calls()) else {
             return Ok((Self::default(), Edit::between(old, template.render(request)?)));
         };
-        let bone =
-            |index: usize| Bone { index, kind: tests.kind(&messages[index]), value: template.value(&messages[index]) };
+        let bone = |index: usize| Bone::new(template, tests, index, &messages[index]);
 
-        if !self.text.is_empty() {
-            let bones = self.bones.iter().cloned().chain((seen..messages.len()).map(bone)).collect::<Vec<_>>();
+        if !self.bones.is_empty() {
+            let bones = self.bones.iter().cloned().chain((self.seen()..messages.len()).map(bone)).collect::<Vec<_>>();
             if let Some(edit) = self.splice(template, tests, request, &bones, old) {
-                return Ok((Self::new(template, request, bones, &edit.text, self.thinned_to), edit));
+                return Ok((Self::new(messages, bones, Some(&edit.text), self.thinned_to), edit));
             }
         }
         let bones: Vec<_> = (0..messages.len()).map(bone).collect();
         let edit = Edit::between(old, render(template, request, &bones)?);
-        Ok((Self::new(template, request, bones, &edit.text, 0), edit))
+        Ok((Self::new(messages, bones, Some(&edit.text), 0), edit))
     }
 
-    fn new(template: &Template, request: &Request, bones: Vec<Bone>, text: &str, thinned_to: usize) -> Self {
-        if bones.len() < thinned_to + SLACK {
-            return Self { bones, text: text.to_owned(), thinned_to };
+    /// What `extend` gives, without rendering, if every turn in the skeleton and every new one is plain.
+    pub fn framed(&self, template: &Template, frames: &Frames, request: &Request, old: &[u8]) -> Option<(Self, Edit)> {
+        let (copied, messages) = (template.copied.as_ref()?, request.messages);
+        let (turns, news) = (self.bones.get(frames.lead..)?, &messages[self.seen()..]);
+        let is_plain = frames.lead <= END && !turns.is_empty() && turns.iter().all(|bone| bone.is_plain);
+        if !is_plain || turns.len() + news.len() > Frames::MAX_ROLES {
+            return None;
         }
-        let thin = thin(&bones, request.messages);
-        let text = if thin.len() == bones.len() { Ok(text.to_owned()) } else { render(template, request, &thin) };
-        Self { thinned_to: thin.len(), bones: thin, text: text.unwrap_or_default() }
+        let texts = news.iter().map(|message| copied.text(message)).collect::<Option<Vec<_>>>()?;
+        let roles: Vec<_> =
+            turns.iter().map(|bone| &messages[bone.index]).chain(news).map(|message| message.role).collect();
+        let frame = frames.get(template, request, &roles, news.len())?;
+        let start = old.strip_suffix(&frame.dropped[..])?.len();
+
+        let pieces = frame.pieces.iter().zip(texts.iter().chain([&""]));
+        let text = pieces.flat_map(|(piece, text)| [piece, text.as_bytes()]).collect::<Vec<_>>().concat();
+        let added = (self.seen()..).zip(news).map(|(index, message)| Bone::plain(index, message.role));
+        let bones = self.bones.iter().cloned().chain(added).collect();
+        Some((Self::new(messages, bones, None, self.thinned_to), Edit { start, text, from: 0 }))
+    }
+
+    fn new(messages: &[Message], bones: Vec<Bone>, text: Option<&[u8]>, thinned_to: usize) -> Self {
+        let text = || text.and_then(|text| str::from_utf8(text).ok()).map(Arc::from);
+        if bones.len() < thinned_to + SLACK {
+            return Self { bones, text: text(), thinned_to };
+        }
+        let thin = thin(&bones, messages);
+        Self { thinned_to: thin.len(), text: if thin.len() == bones.len() { text() } else { None }, bones: thin }
     }
 
     fn splice(
@@ -142,32 +189,34 @@ impl Skeleton {
         bones: &[Bone],
         old: &[u8],
     ) -> Option<Edit> {
-        let text = render(template, request, bones).ok()?;
-        let from = common_prefix(self.text.as_bytes(), text.as_bytes());
-        let removed = &self.text.as_bytes()[from..];
-        let in_tail =
-            removed.is_empty() || (old.ends_with(removed) && from >= self.tail_start(template, tests, request)?);
+        let before = self.text.clone().or_else(|| render(template, request, &self.bones).ok().map(Arc::from))?;
+        let text = render(template, request, bones).ok()?.into_bytes();
+        let from = common_prefix(before.as_bytes(), &text);
+        let removed = &before.as_bytes()[from..];
+        let in_tail = removed.is_empty()
+            || (old.ends_with(removed) && from >= self.tail_start(template, tests, request, before.as_bytes())?);
         in_tail.then(|| Edit { start: old.len() - removed.len(), text, from })
     }
 
     /// A byte of the skeleton's text that is past the last gap. It is found by altering the first message there.
-    fn tail_start(&self, template: &Template, tests: &Tests, request: &Request) -> Option<usize> {
+    fn tail_start(&self, template: &Template, tests: &Tests, request: &Request, text: &[u8]) -> Option<usize> {
         let Some(gap) = self.bones.windows(2).rposition(|pair| pair[0].index + 1 != pair[1].index) else {
             return Some(0);
         };
         let (place, altered) = self.bones.iter().enumerate().skip(gap + 1).find_map(|(place, bone)| {
-            let mut message = request.messages[bone.index].clone();
+            let (own, mut message) = (&request.messages[bone.index], request.messages[bone.index].clone());
             message.edit_text(|text| Cow::Owned(format!("{}{text}", if text.starts_with('x') { 'y' } else { 'x' })));
-            (tests.kind(&message) == bone.kind && message != request.messages[bone.index]).then_some((place, message))
+            (tests.kind(&message) == tests.kind(own) && message != *own).then_some((place, message))
         })?;
         let mut bones = self.bones.clone();
-        bones[place].value = template.value(&altered);
-        Some(common_prefix(self.text.as_bytes(), render(template, request, &bones).ok()?.as_bytes()))
+        bones[place].value = Some(template.value(&altered));
+        Some(common_prefix(text, render(template, request, &bones).ok()?.as_bytes()))
     }
 }
 
 fn render(template: &Template, request: &Request, bones: &[Bone]) -> Result<String> {
-    template.render_values(request, bones.iter().map(|bone| bone.value.clone()).collect())
+    let value = |bone: &Bone| bone.value.clone().unwrap_or_else(|| template.value(&request.messages[bone.index]));
+    template.render_values(request, bones.iter().map(value).collect())
 }
 
 fn thin(bones: &[Bone], messages: &[Message]) -> Vec<Bone> {

@@ -5,6 +5,16 @@ use minijinja::machinery::ast::{BinOpKind, Call, CallArg, CompareOpKind, Expr};
 use super::taint::{DATA, LIST, NAMESPACE, POSITION, Taint};
 use super::{Reader, callee, is_string};
 
+/// Filters, methods and tests whose result for a text follows from its type, or from a probe and their arguments.
+const PREDICTABLE: &str = "boolean capitalize count d default defined dictsort endswith eq equalto false first float \
+    get indent integer items iterable join keys last length list lower lstrip map mapping ne none number reject \
+    rejectattr replace rsplit rstrip safe select selectattr sequence split startswith string strip title tojson trim \
+    true undefined upper values";
+
+fn is_predictable(name: &str) -> bool {
+    PREDICTABLE.split(' ').any(|known| known == name)
+}
+
 impl<'t> Reader<'t> {
     fn all(&mut self, exprs: impl IntoIterator<Item = &'t Expr<'t>>) -> Taint {
         exprs.into_iter().fold(Taint::default(), |all, expr| all.join(self.expression(expr)))
@@ -60,6 +70,9 @@ impl<'t> Reader<'t> {
             Expr::Test(test) => {
                 let (value, args) = (self.expression(&test.expr), self.arguments(&test.args));
                 self.forbid(value.has(POSITION) && matches!(test.name, "odd" | "even" | "divisibleby"));
+                if value.has(DATA) && (!is_predictable(test.name) || matches!(test.name, "lower" | "upper")) {
+                    self.tests.constants = None;
+                }
                 self.operate(BinOpKind::Eq, value, args)
             }
             Expr::Filter(filter) => {
@@ -92,6 +105,10 @@ impl<'t> Reader<'t> {
         if value.has(LIST) {
             self.forbid(key.size > 2 || key.has(DATA));
         } else {
+            if value.has(DATA) && key.size > 2 || key.has(DATA) && !value.has(DATA) {
+                // A long slice of a text, or a text as the key of a table.
+                self.inspects((!value.has(DATA)).then(|| value.strings.clone()));
+            }
             value.flags |= key.flags;
         }
         value
@@ -106,6 +123,11 @@ impl<'t> Reader<'t> {
         // A skeleton keeps two messages of each kind, so it can tell none, one and more apart.
         let most = if matches!(op, Gte | Lt) && left.size < 2 { 2 } else { 1 };
         let mut all = left.join(right);
+        if all.has(DATA) && !matches!(op, Add | Concat | ScAnd | ScOr) {
+            let by_content =
+                matches!(op, Eq | Ne | In) || matches!(op, Lt | Lte | Gt | Gte | Sub) && all.strings.is_empty();
+            self.inspects(by_content.then(|| all.strings.clone()));
+        }
         match op {
             Eq | Ne | Lt | Lte | Gt | Gte | In => {
                 self.forbid(both_from_messages || all.has(POSITION | DATA) && all.size > most);
@@ -128,6 +150,15 @@ impl<'t> Reader<'t> {
     /// Applies a filter or a method.
     fn apply(&mut self, name: &str, value: Taint, args: Taint) -> Taint {
         if value.has(DATA | LIST) {
+            let strings = args.strings.iter().cloned();
+            match name {
+                "strip" | "lstrip" | "rstrip" | "trim" => {
+                    let chars: Vec<_> = strings.collect::<String>().split_whitespace().flat_map(str::chars).collect();
+                    self.inspects(Some(chars.into_iter().map(String::from)));
+                }
+                "get" | "default" | "d" | "join" | "tojson" | "indent" => {}
+                _ => self.inspects((is_predictable(name) && name != "float").then_some(strings)),
+            }
             match name {
                 "startswith" | "endswith" | "split" | "rsplit" | "find" | "rfind" | "count" | "partition" => {
                     self.tests.contained.extend(args.strings.iter().filter(|text| !text.trim().is_empty()).cloned());

@@ -17,10 +17,11 @@ use taint::{DATA, LIST, POSITION, Taint};
 const MAX_STEPS: usize = 200_000;
 
 /// The strings that a template looks for in messages. Two messages are of one kind only if they agree on these.
-#[derive(Default)]
 pub struct Tests {
     pub equal: BTreeSet<String>,
     pub contained: BTreeSet<String>,
+    /// Every string that it holds against a text in any way. Absent if it can tell texts apart by something else.
+    pub constants: Option<BTreeSet<String>>,
 }
 
 struct Reader<'t> {
@@ -44,6 +45,9 @@ struct Reader<'t> {
 pub fn read<'t>(template: &'t Stmt<'t>, arguments: &'t BTreeMap<String, Value>, with_calls: bool) -> Option<Tests> {
     let mut given: BTreeMap<_, _> = arguments.iter().map(|(name, value)| (&**name, Taint::constant(value))).collect();
     given.insert("messages", Taint::of(LIST));
+    given.extend(
+        ["tools", "add_generation_prompt", "strftime_now", "raise_exception"].map(|name| (name, Taint::default())),
+    );
     let mut reader = Reader {
         with_calls,
         variables: BTreeMap::new(),
@@ -52,7 +56,7 @@ pub fn read<'t>(template: &'t Stmt<'t>, arguments: &'t BTreeMap<String, Value>, 
         calling: Vec::new(),
         depth: 0,
         written: Taint::default(),
-        tests: Tests::default(),
+        tests: Tests { equal: BTreeSet::new(), contained: BTreeSet::new(), constants: Some(BTreeSet::new()) },
         steps: 0,
         local: true,
     };
@@ -116,6 +120,14 @@ impl<'t> Reader<'t> {
         self.local &= !condition;
     }
 
+    /// Notes that texts are held against these strings, or with `None` against something that no string describes.
+    fn inspects(&mut self, strings: Option<impl IntoIterator<Item = String>>) {
+        match (&mut self.tests.constants, strings) {
+            (Some(constants), Some(strings)) => constants.extend(strings),
+            (constants, _) => *constants = None,
+        }
+    }
+
     fn body(&mut self, body: &'t [Stmt<'t>]) {
         body.iter().for_each(|statement| self.statement(statement));
     }
@@ -170,7 +182,10 @@ impl<'t> Reader<'t> {
                 self.forbid(written.has(LIST));
                 self.write(written);
             }
-            Stmt::Macro(definition) => _ = self.macros.insert(definition.name, definition),
+            Stmt::Macro(definition) => {
+                self.variables.insert(definition.name, Taint::default());
+                self.macros.insert(definition.name, definition);
+            }
             Stmt::Continue(_) | Stmt::Break(_) => {}
             _ => self.local = false,
         }
@@ -186,7 +201,9 @@ impl<'t> Reader<'t> {
     }
 
     fn branch(&mut self, branch: &'t IfCond<'t>) {
-        if !self.with_calls && needs_calls(&branch.expr) {
+        // A switch that nobody set, such as one for numbering images.
+        let is_off = matches!(&branch.expr, Expr::Var(variable) if !self.variables.contains_key(variable.id));
+        if is_off || !self.with_calls && needs_calls(&branch.expr) {
             return self.body(&branch.false_body);
         }
         self.expression(&branch.expr);

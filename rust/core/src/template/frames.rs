@@ -1,0 +1,138 @@
+//! Spares a plain turn the template altogether.
+//!
+//! For text that the template only copies, what a turn does to the prompt depends on the skeleton's roles alone: it
+//! drops a constant ending and writes the new texts between constant pieces. That frame is learned once, by rendering
+//! probes that any change to a text would alter, and serves every session with the same fixed layer.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use aho_corasick::AhoCorasick;
+use parking_lot::RwLock;
+use rustc_hash::FxHashMap;
+
+use super::python::is_space;
+use super::{Request, Template};
+use crate::message::{Content, Message, Role};
+use crate::tape::common_prefix;
+
+const MAX_FRAMES: usize = 1024;
+/// Private-use characters that open and close a probe.
+const OPEN: char = '\u{f8f0}';
+const CLOSE: char = '\u{f8f1}';
+const SAMPLES: [&str; 17] =
+    ["aB", "Cd", " ", "  ", "\n", "\n\n", "\r\n", "\t", "\"", "'", "\\", "<", "&", "é", "中", "7", "."];
+
+/// Tells the texts that a template cannot tell from a probe.
+pub struct Copied {
+    /// Every constant that the template holds against a message's text.
+    needles: AhoCorasick,
+    constants: BTreeSet<String>,
+    sample: String,
+    reads_clock: bool,
+}
+
+impl Copied {
+    pub fn new(constants: &BTreeSet<String>, reads_clock: bool) -> Option<Self> {
+        let constants: BTreeSet<_> = constants.iter().filter(|text| !text.is_empty()).cloned().collect();
+        let needles = AhoCorasick::builder().ascii_case_insensitive(true).build(&constants).ok()?;
+        let sample = SAMPLES.iter().filter(|sample| !needles.is_match(sample)).copied().collect::<Vec<_>>().join("·");
+        let copied = Self { needles, constants, sample, reads_clock };
+        copied.takes(&copied.probe(0, 2)).then_some(copied)
+    }
+
+    pub fn probe(&self, place: usize, repeats: usize) -> String {
+        format!("{OPEN}{}{}{CLOSE}", "·".repeat(place), self.sample.repeat(repeats))
+    }
+
+    fn takes(&self, text: &str) -> bool {
+        text.chars().nth(1).is_some()
+            && !text.starts_with(is_space)
+            && !text.ends_with(is_space)
+            && !self.needles.is_match(text)
+            && !self.constants.iter().any(|constant| constant.len() > text.len() && constant.contains(text))
+    }
+
+    /// The text of a message that has nothing else, if the template only copies it.
+    pub fn text<'a>(&self, message: &'a Message) -> Option<&'a str> {
+        let Content::Text(text) = &message.content else { return None };
+        (message.rest().next().is_none() && self.takes(text)).then_some(text)
+    }
+}
+
+#[derive(PartialEq)]
+pub struct Frame {
+    pub dropped: Vec<u8>,
+    /// One more than there are new messages.
+    pub pieces: Vec<Vec<u8>>,
+}
+
+/// The roles of a skeleton and of the new messages, how many are new, and the clock if the template reads it.
+type Key = (u128, usize, i64);
+
+/// The frames of one template after one fixed layer.
+pub struct Frames {
+    /// How many messages that layer has.
+    pub lead: usize,
+    known: RwLock<FxHashMap<Key, Option<Arc<Frame>>>>,
+}
+
+impl Frames {
+    /// As many roles as a key holds.
+    pub const MAX_ROLES: usize = 42;
+
+    pub fn new(lead: usize) -> Self {
+        Self { lead, known: RwLock::default() }
+    }
+
+    /// The frame for the last `new` of `roles`, which follow the lead.
+    pub fn get(&self, template: &Template, request: &Request, roles: &[Role], new: usize) -> Option<Arc<Frame>> {
+        let copied = template.copied.as_ref()?;
+        let packed = roles.iter().fold(0, |packed, &role| packed << 3 | (role as u128 + 1));
+        let key = (packed, new, if copied.reads_clock { request.clock } else { 0 });
+        // Never waits: a lock that another thread held at a `fork` would stay locked in the child.
+        if let Some(frame) = self.known.try_read()?.get(&key) {
+            return frame.clone();
+        }
+        let [short, long] = [1, 40].map(|repeats| self.learn(template, request, roles, new, repeats));
+        let frame = short.filter(|short| Some(short) == long.as_ref()).map(Arc::new);
+        if let Some(mut known) = self.known.try_write() {
+            if known.len() >= MAX_FRAMES {
+                known.clear();
+            }
+            known.insert(key, frame.clone());
+        }
+        frame
+    }
+
+    fn learn(
+        &self,
+        template: &Template,
+        request: &Request,
+        roles: &[Role],
+        new: usize,
+        repeats: usize,
+    ) -> Option<Frame> {
+        let copied = template.copied.as_ref()?;
+        let probes: Vec<_> = (0..roles.len()).map(|place| copied.probe(place, repeats)).collect();
+        let turns = roles.iter().zip(&probes).map(|(&role, probe)| Message::plain(role, probe));
+        let messages: Vec<_> = request.messages[..self.lead].iter().cloned().chain(turns).collect();
+        let render = |len: usize| template.render(&Request { messages: &messages[..len], ..*request }).ok();
+        let (before, after) = (render(messages.len() - new)?, render(messages.len())?);
+
+        let (old_probes, new_probes) = probes.split_at(roles.len() - new);
+        let from = after.floor_char_boundary(common_prefix(before.as_bytes(), after.as_bytes()));
+        // Only what follows the last old message may change.
+        before[..from].contains(old_probes.last()?).then_some(())?;
+        let (mut pieces, mut rest) = (Vec::new(), &after[from..]);
+        for probe in new_probes {
+            let piece;
+            (piece, rest) = rest.split_once(probe)?;
+            pieces.push(piece);
+        }
+        pieces.push(rest);
+        let is_constant = pieces.iter().chain([&&before[from..]]).all(|piece| !piece.contains([OPEN, CLOSE, '·']));
+        is_constant
+            .then(|| Frame { dropped: before[from..].into(), pieces: pieces.into_iter().map(Into::into).collect() })
+    }
+}
