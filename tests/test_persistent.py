@@ -145,3 +145,15 @@ def test_the_slots_last_while_the_user_is_active_and_then_expire():
         manager.session("active", "s").add(user("Still here."))
     assert dict(manager.session("active").slots) == {"color": "red"}
     assert not manager.session("gone").slots
+
+
+def test_a_session_that_was_archived_as_entities_gets_the_users_slots_again():
+    with ContextManager(archive="memory://", archive_policy="entities", **SETTINGS) as manager:
+        session = manager.session("ann", "s")
+        session.add(user("The red one."))
+        session.slots.update({"order": "A123", "user.name": "Ann"})
+        session.end()
+        manager.session("ann").slots["color"] = "blue"
+        before = dict(session.slots)
+        session.add(user("Hello again."))
+        assert before == dict(session.slots) == {"color": "blue", "order": "A123", "user.name": "Ann"}

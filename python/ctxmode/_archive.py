@@ -18,7 +18,7 @@ from typing import Any
 
 from ctxmode import _carry, _core
 from ctxmode._flow import Flow, run, run_async
-from ctxmode._ids import ID_BYTES
+from ctxmode._ids import FIRST_LENGTH, ID_BYTES, length_on_arrival, restored_id
 from ctxmode._live import empty
 from ctxmode._stats import Stats
 from ctxmode.stores import AsyncStore, Key, Store, Tail
@@ -26,9 +26,6 @@ from ctxmode.stores._protocol import NO_LOG
 
 #: How long an idle log stays in the hot store past its TTL, if no worker is running or the archive is down.
 GRACE = 24 * 3600.0
-#: A log's first append is its settings and one record of events.
-_FIRST_LENGTH = 2
-_LENGTH_BYTES = 4
 
 #: A hot log's id and length.
 Mark = tuple[bytes | None, int]
@@ -100,12 +97,12 @@ class Archive:
 
     def _is_sound(self, key: Key, stay: bytes, length: int, ttl: float | None) -> Flow[bool]:
         """Whether a stay lacks nothing that the archive has. If it does, this mends or removes it."""
-        cold = yield partial(self._cold.read, key, stay[:ID_BYTES], min(length, _length_on_arrival(stay)))
-        if _length(cold) < _FIRST_LENGTH or _is_taken_from(cold.log_id, stay):
+        cold = yield partial(self._cold.read, key, stay[:ID_BYTES], min(length, length_on_arrival(stay)))
+        if _length(cold) < FIRST_LENGTH or _is_taken_from(cold.log_id, stay):
             return True
         if cold.log_id[:ID_BYTES] != stay[:ID_BYTES]:
             # It was begun in ignorance of the archived log. If it has grown since, it is the archive that is behind.
-            if length > _length_on_arrival(stay):
+            if length > length_on_arrival(stay):
                 return True
             yield partial(self._hot.delete, key, stay, length)
             return False
@@ -121,9 +118,9 @@ class Archive:
         cold = yield partial(self._cold.read, key, None, 0, self._ttl)
         if cold.start:
             cold = yield partial(self._cold.read, key, cold.log_id, 0)
-        if (length := _length(cold)) < _FIRST_LENGTH:
+        if (length := _length(cold)) < FIRST_LENGTH:
             return False
-        stay = cold.log_id[:ID_BYTES] + length.to_bytes(_LENGTH_BYTES, "big") + os.urandom(ID_BYTES)
+        stay = restored_id(cold.log_id, length)
         if not cold.start and (yield partial(self._hot.append, key, stay, 0, cold.records, ttl)) is None:
             if (yield partial(self._cold.read, key, cold.log_id, length)).log_id is None:
                 # The session was deleted while it was on its way.
@@ -223,10 +220,6 @@ def _graced(ttl: float | None) -> float | None:
 
 def _length(tail: Tail) -> int:
     return tail.start + len(tail.records)
-
-
-def _length_on_arrival(stay: bytes) -> int:
-    return int.from_bytes(stay[ID_BYTES : ID_BYTES + _LENGTH_BYTES], "big") if len(stay) > ID_BYTES else _FIRST_LENGTH
 
 
 def _is_taken_from(copy_id: bytes | None, stay: bytes) -> bool:

@@ -2,6 +2,7 @@
 
 import base64
 import json
+import os
 from typing import NamedTuple
 
 from ctxmode.stores import Key
@@ -10,6 +11,8 @@ PREFIX = "req_"
 #: A log's id has this many random bytes. One that came back from the archive has more after them.
 ID_BYTES = 8
 NO_ID = bytes(ID_BYTES)
+#: A log's first append is its settings and one record of events.
+FIRST_LENGTH = 2
 
 
 class Place(NamedTuple):
@@ -33,6 +36,15 @@ def decode(request_id: str) -> Place | None:
     except (TypeError, ValueError, RecursionError):
         return None
     return place if place.position > 0 and encode(place) == request_id else None
+
+
+def restored_id(log_id: bytes, length: int) -> bytes:
+    """The id for one stay in the hot store of a log that comes from the archive."""
+    return log_id[:ID_BYTES] + length.to_bytes(4, "big") + os.urandom(ID_BYTES)
+
+
+def length_on_arrival(log_id: bytes) -> int:
+    return int.from_bytes(log_id[ID_BYTES:-ID_BYTES], "big") or FIRST_LENGTH
 
 
 def alias(namespace: str, request_id: str) -> Key:

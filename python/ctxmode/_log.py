@@ -13,7 +13,7 @@ from typing import Protocol, TypeVar
 
 from ctxmode import _core
 from ctxmode._flow import Flow
-from ctxmode._ids import ID_BYTES
+from ctxmode._ids import ID_BYTES, length_on_arrival
 from ctxmode._live import Attempt, Head, Live, empty, local_clock
 from ctxmode._stats import Stats
 from ctxmode.errors import ContextError, LogError, StoreError
@@ -91,7 +91,7 @@ class Log:
             head = live.head
             log_id, context = head
             position = context.position
-            inherit = (yield from carrier.load()) if carrier and (anew or not position) else None
+            inherit = (yield from carrier.load()) if carrier and (anew or _is_starting(log_id, context)) else None
             try:
                 draft = context.draft(self.layer if position else self.layer or live.layer)
                 if inherit and not anew:
@@ -139,7 +139,7 @@ class Log:
         if (now := monotonic()) >= self.live.due and context.position:
             yield from self._renew(now, is_new=False)
         while True:
-            if self.carrier and not context.position:
+            if self.carrier and _is_starting(log_id, context):
                 context = _after((yield from self.carrier.load()), context)
             try:
                 return read(context)
@@ -262,6 +262,12 @@ class Log:
         except _core.NeedsHistoryError:
             return (yield from self._load_all(tail.log_id))
         return head
+
+
+def _is_starting(log_id: bytes, context: _core.Context) -> bool:
+    """Whether a session is new, or has just come from the archive without its conversation."""
+    is_restored = len(log_id) > ID_BYTES and context.position == length_on_arrival(log_id)
+    return not context.position or (is_restored and not context.length)
 
 
 def _after(change: Change[object] | None, context: _core.Context) -> _core.Context:
