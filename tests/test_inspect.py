@@ -27,6 +27,7 @@ def test_a_replayed_request_is_shown_in_full(replayed):
     assert (shown["messages"], shown["tokens"], shown["budget"]) == (last["messages"], last["tokens"], 600)
     assert [(slot["key"], slot["value"]) for slot in shown["slots"]] == [("entity.order_id", "ZX123")]
     text = " ".join(printed("inspect", last["request_id"], "--store", store).split())
+    assert shown["previous"] in text
     for expected in (last["messages"][-1]["content"], "entity.order_id ZX123 active", shown["missing"][0]["reason"]):
         assert expected in text
 

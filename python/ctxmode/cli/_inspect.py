@@ -10,7 +10,6 @@ from typing import Any
 
 from rich.console import RenderableType
 from rich.padding import Padding
-from rich.table import Table
 from rich.text import Text
 
 from ctxmode import ContextManager, Snapshot, _ids
@@ -59,7 +58,10 @@ def run(options: argparse.Namespace) -> None:
     if options.json:
         print_json(_to_json(*snapshots) if len(snapshots) == 1 else asdict(_parting(*snapshots)))
     else:
-        console().print(*(_describe(*snapshots) if len(snapshots) == 1 else _compare(*snapshots)), sep="\n")
+        terminal = console()
+        for part in _describe(*snapshots) if len(snapshots) == 1 else _compare(*snapshots):
+            # The facts are left unbroken, so that a request id can be copied.
+            terminal.print(part, soft_wrap=isinstance(part, Text))
 
 
 def _write_page(path: Path, manager: ContextManager, last: Snapshot) -> None:
@@ -200,13 +202,9 @@ def _time(snapshot: Snapshot) -> str:
     return snapshot.time.isoformat(" ", "seconds")
 
 
-def _facts(**facts: str) -> Table:
-    grid = Table.grid(padding=(0, 2))
-    grid.add_column(style="bold")
-    grid.add_column(overflow="fold")
-    for name, value in facts.items():
-        grid.add_row(name, plain(value))
-    return grid
+def _facts(**facts: str) -> Text:
+    lines = (Text.assemble((f"{name:<10}", "bold"), plain(value)) for name, value in facts.items())
+    return Text("\n").join(lines)
 
 
 def _heading(text: str) -> Text:

@@ -5,6 +5,7 @@ The fixed layer and the framing of a round are counted by the model's own tokeni
 
 import argparse
 import math
+from collections.abc import Callable
 from contextlib import closing
 from pathlib import Path
 from typing import Any
@@ -144,14 +145,15 @@ def _print(plan: dict[str, Any], options: argparse.Namespace) -> None:
         layers.add_row(name, f"{tokens:,}", f"{tokens / plan['budget']:.0%}")
 
     costs = table("", *_STRATEGIES.values(), lead=0)
-    for label, cell in {
+    rows: dict[str, Callable[[dict[str, Any]], str]] = {
         "Tokens a request": lambda each: f"{each['prompt_tokens'] / options.rounds:,.0f}",
         "Prefix reused": lambda each: f"{each['reused_tokens'] / each['prompt_tokens']:.1%}",
         "Compactions": lambda each: f"{each['compactions']:,}",
         "Fits the budget": lambda each: "yes" if each["fits"] else "no",
         "Cost a day": lambda each: f"{each['daily_cost']:,.2f}",
         "  with a prefix cache": lambda each: f"{each['daily_cost_cached']:,.2f}",
-    }.items():
+    }
+    for label, cell in rows.items():
         costs.add_row(label, *(cell(plan["strategies"][name]) for name in _STRATEGIES))
 
     terminal = console()

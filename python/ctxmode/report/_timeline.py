@@ -13,7 +13,7 @@ from ctxmode import Snapshot
 
 
 class Gap(NamedTuple):
-    """Neighbouring messages that are missing from a prompt for one reason."""
+    """A run of the messages that are missing from a prompt, with one reason."""
 
     first_turn: int
     last_turn: int
@@ -23,8 +23,8 @@ class Gap(NamedTuple):
 
 def gaps(snapshot: Snapshot) -> list[Gap]:
     found = []
-    for (reason, _), group in groupby(enumerate(snapshot.missing), lambda at: (at[1].reason, at[1].index - at[0])):
-        turns = [missing.turn for _, missing in group]
+    for reason, group in groupby(snapshot.missing, lambda missing: missing.reason):
+        turns = [missing.turn for missing in group]
         found.append(Gap(turns[0], turns[-1], len(turns), reason))
     return found
 
