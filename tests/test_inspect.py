@@ -3,8 +3,8 @@
 from itertools import pairwise
 
 import pytest
-
 from command_line import chat, printed, read_lines, refused, reported, write_lines
+
 from ctxmode import ContextManager
 
 

@@ -3,8 +3,8 @@
 import random
 
 import pytest
-
 from command_line import WORDS, printed, refused, reported, write_lines
+
 from ctxmode import ContextManager
 
 

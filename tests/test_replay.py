@@ -1,8 +1,8 @@
 """`ctxmode replay` reports what sessions would have sent."""
 
 import pytest
-
 from command_line import SUPPORT, chat, printed, read_lines, refused, reported, write_lines
+
 from ctxmode import ContextManager
 
 

@@ -8,7 +8,6 @@ import sys
 import tracemalloc
 
 import pytest
-
 from command_line import chat, printed, read_lines, refused, reported, write_lines
 
 CONVERSATIONS = [

@@ -4,9 +4,8 @@ import os
 import shutil
 
 import pytest
-from playwright.sync_api import sync_playwright
-
 from command_line import chat, printed, read_lines, reported, write_lines
+from playwright.sync_api import sync_playwright
 
 
 @pytest.fixture(scope="module")

@@ -8,10 +8,10 @@ import sys
 import time
 from datetime import datetime, timezone
 
-import pytest
-
 import models
+import pytest
 from command_line import chat
+
 from ctxmode import ContextManager, ModelError, NotFoundError, Slot
 from ctxmode.stores import open_store
 

@@ -9,10 +9,10 @@ from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+from command_line import chat
 from opentelemetry.sdk.metrics import MeterProvider
 from opentelemetry.sdk.metrics.export import InMemoryMetricReader
 
-from command_line import chat
 from ctxmode import ContextManager, MessageError, Rule, SettingsError, Slot
 
 SECRET = "my tortoise is called Biscuit"
