@@ -67,10 +67,9 @@ def test_a_slot_that_cannot_work_is_a_settings_error(slot):
         ContextManager(slots=[slot])
 
 
-WORDS = "black 黑色 red 42 S A1234 invoice morning not 不 要 了 but or , . ? ' İ ｎｏ last 那个 换成 $ \u200b".split(
-    " "
-)
-TEXT = st.lists(st.sampled_from([*WORDS, " ", " ", " ", "\n"]) | st.text(max_size=2), max_size=24).map("".join)
+WORDS = "black 黑色 red 42 S A1234 invoice morning not 不 要 了 but or , . ? ' İ ｎｏ last 那个 换成 $ \u200b"
+PIECES = st.sampled_from([*WORDS.split(), " ", " ", " ", "\n"]) | st.text(max_size=2)
+TEXT = st.lists(PIECES, max_size=24).map("".join)
 
 
 @settings(max_examples=400, derandomize=True, deadline=None)
