@@ -87,7 +87,9 @@ def test_a_template_that_raises_leaves_the_session_unchanged():
     assert (session.prompt().text, session.prompt().epoch) == ("an apple", 0)
 
 
-@pytest.mark.parametrize("source", ["{% for %}", "{{ 1 // 0 }}", "{% macro f() %}{{ f() }}{% endmacro %}{{ f() }}"])
+@pytest.mark.parametrize(
+    "source", ["{% for %}", "{{ 1 // 0 }}", "{{ 'a'|safe + '<' }}", "{% macro f() %}{{ f() }}{% endmacro %}{{ f() }}"]
+)
 def test_a_broken_template_is_refused_at_once(source):
     with pytest.raises(TemplateError):
         ContextManager(qwen(), chat_template=source)

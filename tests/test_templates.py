@@ -108,8 +108,13 @@ def test_template_arguments_reach_the_template():
     [
         *("c|upper", "c|tojson", "c[:500]", "c|replace('pear', 'fig')", "c.split('\\n\\n\\n')[0]", "c.strip('?!')"),
         *("c ~ ('' if c[-1] == '!' else '.')", "c ~ (c|length)", "'#' if 'PEAR' in c|upper else c", "c|e", "c|trim"),
-        *("'#' if c.isdigit() else c", "'#' if c < 'b' else c", "c ~ '#' * (c|length % 2)", "'#' if c in 'yes no' else c"),
-        *("{'yes': '#'}[c]|default(c)", "{'yes': '#'}.get(c, c)", "'#' if c is lower else c", "c|safe + '<'"),
+        *(
+            "'#' if c.isdigit() else c",
+            "'#' if c < 'b' else c",
+            "c ~ '#' * (c|length % 2)",
+            "'#' if c in 'yes no' else c",
+        ),
+        *("{'yes': '#'}[c]|default(c)", "{'yes': '#'}.get(c, c)", "'#' if c is lower else c", "c|safe ~ '<'"),
     ],
 )
 def test_a_template_that_looks_into_the_text_stays_exact(expression):

@@ -14,7 +14,7 @@ use crate::log::Event;
 use crate::prompt::{Fixed, View};
 use crate::settings::{Limits, Strategy};
 use crate::state::{Cause, State, Window};
-use plan::{Ruler, Shape};
+use plan::{Plan, Ruler, Shape};
 
 pub struct Compactor<'a> {
     engine: &'a Engine,
@@ -62,7 +62,7 @@ impl<'a> Compactor<'a> {
             let outcome = self.outcome(self.window(shape, &slots)?)?;
             let tokens = outcome.view.tokens;
             if tokens <= accepted || shape.start >= plan.floor && tokens <= limits.budget {
-                return Ok(outcome);
+                return if limits.low < limits.high { Ok(outcome) } else { self.widened(&plan, shape, outcome) };
             }
             if shape.start >= plan.floor {
                 return self.squeeze(&plan, shape, outcome);
@@ -70,6 +70,18 @@ impl<'a> Compactor<'a> {
             excess = excess * 2 + tokens - accepted;
             shape = plan.after(self, shape, excess, plan.floor)?;
         }
+    }
+
+    /// With both watermarks in one place the window slides, so it takes back what the estimates evicted needlessly.
+    fn widened(&self, plan: &Plan, mut shape: Shape, mut outcome: Outcome) -> Result<Outcome> {
+        while let Some(wider) = plan.before(self, shape, self.limits.low.saturating_sub(outcome.view.tokens))? {
+            let tried = self.outcome(self.window(wider, &outcome.window.slots)?)?;
+            if tried.view.tokens > self.limits.low {
+                break;
+            }
+            (shape, outcome) = (wider, tried);
+        }
+        Ok(outcome)
     }
 
     fn middle(&self) -> usize {

@@ -184,6 +184,22 @@ impl Plan {
         Ok(self.shape(start))
     }
 
+    /// An earlier shape that adds about `room` tokens, or else the next earlier one if its bare text has no more.
+    pub fn before(&self, compactor: &Compactor, shape: Shape, room: usize) -> Result<Option<Shape>> {
+        let (mut found, mut counted, mut tokens, mut frames) = (None, shape.start, 0, 0);
+        for &(start, _) in self.starts.iter().rev().filter(|&&(start, _)| start < shape.start) {
+            for index in start..counted {
+                tokens += compactor.cost(index, shape.masked)?;
+                frames += MESSAGE_FRAME + CALL_FRAME * compactor.state.entry(index)?.message.calls().len();
+            }
+            if tokens > room + if found.is_none() { frames } else { 0 } {
+                break;
+            }
+            (found, counted) = (Some(self.shape(start)), start);
+        }
+        Ok(found)
+    }
+
     /// The shape that evicts just what a summarizer was given, if that frees nearly as much as `shape`.
     pub fn at_summary_end(&self, compactor: &Compactor, shape: Shape) -> Result<Option<Shape>> {
         let (asked, other) = (compactor.state.asked, self.shape(compactor.state.asked));

@@ -70,14 +70,17 @@ impl Draft {
         let before = newest.checked_sub(1).map(|index| state.entry(index)).transpose()?;
         let asked = before.filter(|entry| entry.message.role == Role::Assistant).map(|entry| entry.message.text());
         for finding in engine.extractor.read(&state.entry(newest)?.message.text(), asked.as_deref()) {
+            let name = &engine.settings.slots[finding.slot].name;
+            let is_filled =
+                || full_key(name).is_ok_and(|key| self.context.state.slots.find(&key, Status::Active).is_some());
             let status = match finding.stance {
+                Stance::Chosen if finding.remark && is_filled() => Status::Pending,
                 Stance::Chosen => Status::Active,
                 Stance::Unsure => Status::Pending,
                 Stance::Rejected if finding.value.is_empty() => Status::Revoked,
                 Stance::Rejected => Status::Negated,
             };
             // A match too long to be a value is no fault of the message.
-            let name = &engine.settings.slots[finding.slot].name;
             self.change(self.propose(name, &finding.value, status, turn, EXTRACTOR).unwrap_or_default())?;
         }
         Ok(())

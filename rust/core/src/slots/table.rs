@@ -125,12 +125,12 @@ impl Table {
     /// What "that one" most likely means: the entity named last, or an identifier named shortly before it, whose
     /// colour or size it probably is.
     pub fn likely_entity(&self) -> Option<&Change> {
-        self.shown()
-            .filter(|entry| entry.status == Status::Active && entry.key.starts_with(ENTITY))
-            .max_by_key(|entry| {
+        self.shown().filter(|entry| entry.status == Status::Active && entry.key.starts_with(ENTITY)).max_by_key(
+            |entry| {
                 let digits = entry.value.bytes().filter(u8::is_ascii_digit).count();
                 (entry.turn.saturating_add(if digits >= 3 { IDENTIFIER_TURNS } else { 0 }), digits)
-            })
+            },
+        )
     }
 
     /// The values that a summary must not lose or contradict, each with whether the user turned it down.

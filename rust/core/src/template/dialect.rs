@@ -20,9 +20,15 @@ pub fn syntax() -> Result<SyntaxConfig, Error> {
 }
 
 /// Rewrites what minijinja would read differently: line endings, and the `generation` tag, which only opens a scope.
-pub fn translate(source: &str) -> String {
+pub fn translate(source: &str) -> Result<String, Error> {
+    let markup = Regex::new(r"\|\s*(safe|e|escape)[\s)]*\+|\+\s*\(?[^\s+|(){}]+\s*\|\s*(safe|e|escape)\b");
+    if markup.expect("a valid pattern").is_match(source) {
+        return Err(invalid(
+            "`+` beside `|safe` or `|escape` makes Jinja2 escape HTML, which is not supported; use `~`",
+        ));
+    }
     let generation = Regex::new(r"(\{%[-+]?\s*(?:end)?)generation(\s*[-+]?%\})").expect("a valid pattern");
-    generation.replace_all(&source.replace("\r\n", "\n").replace('\r', "\n"), "${1}with${2}").into_owned()
+    Ok(generation.replace_all(&source.replace("\r\n", "\n").replace('\r', "\n"), "${1}with${2}").into_owned())
 }
 
 pub fn environment() -> Result<Environment<'static>, Error> {

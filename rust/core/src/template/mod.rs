@@ -74,7 +74,7 @@ fn failed(error: minijinja::Error) -> Error {
 impl Template {
     /// `arguments` are the template's other variables: special tokens, and switches such as `enable_thinking`.
     pub fn new(source: &str, arguments: &Fields) -> Result<Self> {
-        let source = dialect::translate(source);
+        let source = dialect::translate(source).map_err(failed)?;
         let arguments: BTreeMap<_, _> = arguments.iter().map(|(name, json)| (name.clone(), from_json(json))).collect();
         let mut env = dialect::environment().map_err(failed)?;
         env.add_global("documents", ());

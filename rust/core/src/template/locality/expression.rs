@@ -167,6 +167,9 @@ impl<'t> Reader<'t> {
                 _ => {}
             }
         }
+        if args.has(DATA) && !value.has(DATA | LIST) {
+            self.inspects(Some(value.strings.clone()));
+        }
         if !value.has(LIST) {
             return Taint { size: value.size, ..value.join(args) };
         }
