@@ -31,6 +31,7 @@ manager = ContextManager(
     slots=[Slot("order_id", pattern=r"[A-Z]\d{3,}")],
     store=os.environ["STORE"],
     summarizer=OpenAISummarizer(MODEL),
+    hook_timeout=float(os.environ.get("HOOK_TIMEOUT", "30")),
 )
 
 

@@ -53,7 +53,13 @@ def llama_server(slots):
 
 def chat_service(model, url, redis, budget):
     command = [sys.executable, "-m", "uvicorn", "--app-dir", EXAMPLES, "chat_service:app"]
-    settings = {"MODEL": str(model), "STORE": redis.url, "BUDGET": str(budget), "REPLY_TOKENS": "16"}
+    settings = {
+        "MODEL": str(model),
+        "STORE": redis.url,
+        "BUDGET": str(budget),
+        "REPLY_TOKENS": "8",
+        "HOOK_TIMEOUT": "150",
+    }
     return Http(*command, OPENAI_BASE_URL=f"{url}/v1", OPENAI_API_KEY="none", **settings)
 
 
@@ -132,18 +138,18 @@ def test_chat_service_summarizes_keeps_users_apart_and_survives_a_restart():
 
 
 @with_llama
-def test_chat_service_counts_as_llama_server_does():
+def test_chat_service_counts_as_llama_server_does_and_gets_its_summary():
     with (
         Redis() as redis,
         llama_server(slots=2) as llama,
         chat_service(models.SMOLLM, llama.url, redis, 600) as service,
     ):
-        replies = [say(service, question(number)).raise_for_status().json() for number in range(16)]
+        replies = [say(service, question(number)).raise_for_status().json() for number in range(18)]
 
         def stats():
             return httpx.get(f"{service.url}/stats").json()
 
-        wait_until(lambda: stats()["summarizer_ok"] + stats()["summarizer_error"] + stats()["summarizer_timeout"], 60)
-        print(stats())
+        wait_until(lambda: stats()["summarizer_ok"] + stats()["summarizer_error"] + stats()["summarizer_timeout"], 160)
+        assert stats()["summarizer_ok"], stats()
     assert all(reply["text"] and reply["tokens"] == reply["server_tokens"] <= 600 for reply in replies)
     assert replies[-1]["epoch"] > 0

@@ -13,6 +13,7 @@ from typing import Any, TypeAlias, TypeVar
 from ctxmode import _core
 from ctxmode._background.lanes import HookError, Lane, at_home, in_thread
 from ctxmode._flow import Flow, run, run_async
+from ctxmode._ids import ID_BYTES
 from ctxmode._log import Head, Log
 from ctxmode._settings import Settings
 from ctxmode.errors import SlotError
@@ -51,7 +52,8 @@ class Origin:
         return result
 
     def _checked(self, log: Log, call: Callable[[Any], T], argument: object) -> T:
-        if log.head.log_id != self.head.log_id:
+        # The id of a log that has been through the archive goes on after these bytes.
+        if log.head.log_id[:ID_BYTES] != self.head.log_id[:ID_BYTES]:
             raise StaleError
         return call(argument)
 
