@@ -1,0 +1,59 @@
+"""The manual's examples run, its links lead somewhere, and it names every setting."""
+
+import dataclasses
+import re
+import sys
+import types
+from urllib.parse import unquote, urlsplit
+
+import pytest
+from models import ROOT
+
+from ctxmode import Settings
+
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+FENCE = re.compile(r"^(?P<unrun><!-- not run -->\s*)?^```(?P<language>\w*)\n(?P<code>.*?)^```$", re.M | re.S)
+LINK = re.compile(r"\]\(([^)\s]+)\)")
+
+each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+
+
+def prose(page):
+    return FENCE.sub("", page.read_text("utf-8"))
+
+
+def anchors(page):
+    """The fragments that GitHub gives a page's headings."""
+    headings = re.findall(r"^#+ (.+)", prose(page), re.M)
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
+def resolves(page, link):
+    target = page.parent / unquote(link.path) if link.path else page
+    return target.exists() and (not link.fragment or target.suffix != ".md" or link.fragment in anchors(target))
+
+
+@each_page
+def test_examples_run(page, tmp_path, monkeypatch):
+    # A real module, because dataclasses and pickle look a class's module up by name.
+    module = types.ModuleType("manual")
+    monkeypatch.setitem(sys.modules, module.__name__, module)
+    monkeypatch.chdir(tmp_path)
+    text = page.read_text("utf-8")
+    for block in FENCE.finditer(text):
+        if block["language"] == "python":
+            # Padded, so that a traceback shows the page's own lines.
+            code = compile("\n" * text.count("\n", 0, block.start("code")) + block["code"], page, "exec")
+            if not block["unrun"]:
+                exec(code, vars(module))
+
+
+@each_page
+def test_relative_links_resolve(page):
+    links = map(urlsplit, LINK.findall(prose(page)))
+    assert [link.geturl() for link in links if not link.scheme and not resolves(page, link)] == []
+
+
+def test_every_setting_has_one_row():
+    rows = re.findall(r"^\| `(\w+)` \|", prose(ROOT / "docs" / "settings.md"), re.M)
+    assert sorted(rows) == sorted(field.name for field in dataclasses.fields(Settings))
