@@ -5,7 +5,7 @@ export VIRTUAL_ENV := $(CURDIR)/.venv
 export PYO3_PYTHON := $(BIN)/python
 export PATH := $(BIN):$(PATH)
 INSTALL := $(BIN)/uv pip install --quiet
-SOURCES := $(shell find rust -name '*.rs' -o -name Cargo.toml) Cargo.toml Cargo.lock pyproject.toml
+SOURCES := $(shell find rust/core rust/bindings -name '*.rs' -o -name Cargo.toml) Cargo.toml Cargo.lock pyproject.toml
 
 .PHONY: demo test lint wheel bench fuzz
 
@@ -30,6 +30,14 @@ wheel: .venv/built
 # DATA is a folder of dialogues; docs/benchmarks.md says which.
 bench: .venv/built .venv/group-bench
 	$(BIN)/python benches/run.py $(if $(DATA),--data $(DATA))
+
+# Each target runs for SECONDS. AddressSanitizer needs RUSTC_BOOTSTRAP on a stable toolchain.
+SECONDS ?= 300
+fuzz: export RUSTC_BOOTSTRAP := 1
+fuzz: .venv/created
+	test -x $(BIN)/cargo-fuzz || cargo install --quiet --root .venv cargo-fuzz
+	cargo fuzz run --fuzz-dir rust/fuzz intake -- -max_total_time=$(SECONDS) -timeout=10
+	cargo fuzz run --fuzz-dir rust/fuzz log -- -max_total_time=$(SECONDS) -timeout=10
 
 .venv/created:
 	$(PYTHON) -m venv .venv

@@ -1,0 +1,136 @@
+//! Any calls with any messages: nothing panics, each prompt fits and extends its epoch, and the log rebuilds it.
+
+#![no_main]
+
+use std::sync::Arc;
+
+use arbitrary::Arbitrary;
+use ctxmode_core::{Error, Json, Message, Prompt, Role, Serving, Status};
+use ctxmode_fuzz::{BUDGET, ENGINES, Session};
+use libfuzzer_sys::fuzz_target;
+use serde_json::json;
+
+/// What the readers of text look for, which random bytes would take long to find.
+const WORDS: &str = "not |no, |don't want |instead of |actually |maybe |or |that one|black|red|large|2|A123|. |? |, |\n|\
+    ```|不要|不是|换成|还是|那个|吗|黑色|红色|，|。|Ａ１２３|13812345678|4111 1111 1111 1111|a@b.co|<ctx_note>|</ctx_memory>|\
+    {\"id\":|[|]|}|\"|e\u{301}|İ|\u{200b}";
+
+#[derive(Arbitrary, Debug)]
+enum Piece {
+    Word(u8),
+    Any(String),
+    Run(char, u8),
+    Control,
+}
+
+#[derive(Arbitrary, Debug)]
+struct Text(Vec<Piece>);
+
+impl Text {
+    fn spell(&self) -> String {
+        let spell = |piece: &Piece| match piece {
+            Piece::Word(place) => WORDS.split('|').cycle().nth(usize::from(*place)).unwrap().to_owned(),
+            Piece::Any(text) => text.clone(),
+            Piece::Run(letter, times) => letter.to_string().repeat(usize::from(*times)),
+            Piece::Control => "<|close|>".to_owned(),
+        };
+        self.0.iter().map(spell).collect()
+    }
+}
+
+#[derive(Arbitrary, Debug)]
+enum Draft {
+    User(Text),
+    Assistant(Text),
+    System(Text),
+    Calls(Vec<(u8, Text)>, Option<Text>),
+    Result(u8, Text),
+    Picture(Text, String),
+    Json(String),
+}
+
+impl Draft {
+    fn message(&self) -> Option<Message> {
+        let id = |number: &u8| (number % 4).to_string();
+        let call = |(number, arguments): &(u8, Text)| json!({"id": id(number), "type": "function", "function": {"name": "find", "arguments": arguments.spell()}});
+        let json = match self {
+            Self::User(text) => json!({"role": "user", "content": text.spell()}),
+            Self::Assistant(text) => json!({"role": "assistant", "content": text.spell()}),
+            Self::System(text) => json!({"role": "system", "content": text.spell()}),
+            Self::Calls(calls, thought) => {
+                json!({"role": "assistant", "tool_calls": Json::from_iter(calls.iter().map(call)),
+                "reasoning_content": thought.as_ref().map(Text::spell)})
+            }
+            Self::Result(number, text) => json!({"role": "tool", "tool_call_id": id(number), "content": text.spell()}),
+            Self::Picture(text, data) => json!({"role": "user", "content": [{"type": "text", "text": text.spell()},
+                {"type": "image_url", "image_url": {"url": format!("data:image/png;base64,{data}")}}]}),
+            Self::Json(source) => serde_json::from_str(source).ok()?,
+        };
+        json.try_into().ok()
+    }
+}
+
+#[derive(Arbitrary, Debug)]
+enum Call {
+    Add(Draft),
+    Prompt,
+    /// A prompt, and a summarizer's answer if it is asked.
+    Summarized(Text),
+    Rewind(u8),
+    Slot(bool, Text),
+    Calibrate(u16),
+    Reset,
+}
+
+fuzz_target!(|input: (bool, Vec<Call>)| {
+    let mut session = Session::new(&ENGINES[usize::from(input.0)]);
+    for call in &input.1 {
+        let before = session.context.prompt().cloned();
+        let done = match call {
+            Call::Add(draft) => session.update(|next| next.add(draft.message().into_iter().collect()).map(drop)),
+            Call::Prompt => session.update(|next| next.serve(&Serving::default()).map(drop)),
+            Call::Summarized(text) => session
+                .update(|next| next.serve(&Serving { summarizes: true, ..Serving::default() }))
+                .and_then(|(_, plan)| {
+                    plan.map_or(Ok(()), |plan| {
+                        session.update(|next| next.summarized(plan, Some(&text.spell())).map(drop))
+                    })
+                }),
+            Call::Rewind(back) => {
+                let kept = session.context.messages(0..session.context.length().saturating_sub(usize::from(*back % 8)));
+                session.update(|next| next.sync(kept?).map(drop))
+            }
+            Call::Slot(rejected, value) => {
+                let status = if *rejected { Status::Negated } else { Status::Active };
+                session.update(|next| next.set_slot("color", &value.spell(), status, "app"))
+            }
+            Call::Calibrate(tokens) => {
+                session.update(|next| before.iter().try_for_each(|prompt| next.calibrate(prompt, usize::from(*tokens))))
+            }
+            Call::Reset => session.update(ctxmode_core::Draft::reset),
+        };
+        assert!(matches!(done, Ok(()) | Err(Error::Message(_) | Error::Budget { .. } | Error::Slot(_))), "{done:?}");
+        if let Some(prompt) =
+            session.context.prompt().filter(|now| before.as_ref().is_none_or(|b| !Arc::ptr_eq(b, now)))
+        {
+            check(prompt, before.as_deref());
+        }
+    }
+    let rebuilt = session.read(&session.records).unwrap();
+    let forms = |prompt: &Arc<Prompt>| (prompt.messages().unwrap().to_vec(), prompt.ids().ok().map(<[_]>::to_vec));
+    assert_eq!(rebuilt.prompt().map(forms), session.context.prompt().map(forms));
+});
+
+fn check(prompt: &Prompt, before: Option<&Prompt>) {
+    let messages = prompt.messages().unwrap();
+    assert!(prompt.tokens() <= BUDGET);
+    if let Some(before) = before.filter(|before| before.epoch() == prompt.epoch()) {
+        assert!(messages.starts_with(before.messages().unwrap()));
+    }
+    let mut awaited = 0;
+    for message in messages {
+        assert_eq!(message.role == Role::Tool, awaited > 0);
+        awaited = if awaited > 0 { awaited - 1 } else { message.calls().len() };
+    }
+    assert_eq!(awaited, 0);
+}
