@@ -254,3 +254,15 @@ def test_hundred_tool_rounds_keep_thinking_valid():
     bodies = provider.requests["topic-alpha"]
     check_loop("messages", bodies, prompts, 4000)
     assert sum(body["messages"][-2]["content"][0]["type"] == "thinking" for body in bodies[1:]) > 75
+
+
+def test_arguments_that_json_cannot_hold_again_stay_text():
+    request = anthropic.from_chat([call("a", '{"limit": 1e999}'), result("a")])
+    assert request["messages"][0]["content"][0]["input"] == {"arguments": '{"limit": 1e999}'}
+
+
+@pytest.mark.parametrize("form", [anthropic, responses])
+@pytest.mark.parametrize("value", ["mine", {"anthropic": 1, "responses": 1}])
+def test_a_foreign_value_in_the_carrying_field_is_refused(form, value):
+    with pytest.raises(MessageError, match="`ctxmode` is reserved"):
+        form.from_chat([{"role": "assistant", "content": "Hi", "ctxmode": value}])

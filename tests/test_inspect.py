@@ -93,3 +93,10 @@ def test_a_request_that_cannot_be_found_is_an_error(replayed):
     assert "no-such-id" in refused("inspect", "no-such-id", "--store", store)
     assert "--store" in refused("inspect", first["request_id"])
     assert "first request" in refused("inspect", first["request_id"], "--previous", "--store", store)
+
+
+def test_a_mistyped_store_is_named_and_not_created(replayed, tmp_path):
+    _, (first, *_) = replayed
+    path = tmp_path / "typo.db"
+    assert f"no SQLite store at {path}" in refused("inspect", first["request_id"], "--store", f"sqlite:///{path}")
+    assert not path.exists()

@@ -14,6 +14,7 @@ from rich.text import Text
 
 from ctxmode import ContextManager, Snapshot, _ids
 from ctxmode.report import Page, Timeline, gaps, shared_length
+from ctxmode.stores._sqlite import SQLiteStore
 
 from . import _managers
 from ._errors import CommandError
@@ -47,6 +48,7 @@ def run(options: argparse.Namespace) -> None:
     with closing(_managers.configured(options.config, **overrides)) as manager:
         if manager.settings.store is None:
             raise CommandError("say where the request is stored, with --store or a --config that has a store")
+        _refuse_missing_file(manager.settings.store)
         snapshots = [manager.snapshot(each) for each in (options.request, options.other) if each is not None]
         if options.previous:
             if snapshots[0].previous is None:
@@ -62,6 +64,12 @@ def run(options: argparse.Namespace) -> None:
         for part in _describe(*snapshots) if len(snapshots) == 1 else _compare(*snapshots):
             # The facts are left unbroken, so that a request id can be copied.
             terminal.print(part, soft_wrap=isinstance(part, Text))
+
+
+def _refuse_missing_file(url: object) -> None:
+    """SQLite would create it, and a mistyped path would then look like an expired request."""
+    if isinstance(url, str) and url.startswith("sqlite:") and not Path(path := SQLiteStore(url).path).exists():
+        raise CommandError(f"there is no SQLite store at {path}")
 
 
 def _write_page(path: Path, manager: ContextManager, last: Snapshot) -> None:

@@ -5,11 +5,12 @@ Text that a session may shorten or redact is never copied there: the way back wo
 """
 
 import json
+import math
 import zlib
 from collections import deque
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from typing import Any, Literal, NamedTuple, NoReturn
+from typing import Any, Literal, NamedTuple
 
 from ctxmode.errors import MessageError
 
@@ -76,8 +77,10 @@ def without(fields: Json, *names: str) -> Json:
 
 def carried(fields: Json, form: str) -> Json:
     """Returns what `carry` put on a message, a part or a call for this format."""
-    found: Json = fields.get(FIELD, {}).get(form, {})
-    return found
+    found = fields.get(FIELD) or {}
+    if not isinstance(found, dict) or not isinstance(extras := found.get(form, {}), dict):
+        raise MessageError(f"the field `{FIELD}` is reserved for what the formats carry; give yours another name")
+    return extras
 
 
 def carry(target: Json, form: str, **extras: object) -> Json:
@@ -85,7 +88,8 @@ def carry(target: Json, form: str, **extras: object) -> Json:
     kept = {name: value for name, value in extras.items() if value}
     if not kept:
         return target
-    return {**target, FIELD: {**target.get(FIELD, {}), form: carried(target, form) | kept}}
+    own = carried(target, form) | kept
+    return {**target, FIELD: {**(target.get(FIELD) or {}), form: own}}
 
 
 def text_part(text: str) -> Json:
@@ -110,14 +114,17 @@ def encode(value: object) -> str:
         raise MessageError(f"a value cannot be written as JSON ({type(error).__name__})") from None
 
 
-def _refuse_constant(name: str) -> NoReturn:
-    raise ValueError(f"{name} is not JSON")
+def _finite(text: str) -> float:
+    """NaN is not JSON, and 1e999 is but could not be written again."""
+    if not math.isfinite(number := float(text)):
+        raise ValueError(f"{text} is not finite")
+    return number
 
 
 def decode(text: str) -> object:
     """Returns None for what is not JSON: a model may write that, and so may a cut."""
     try:
-        return json.loads(text, parse_constant=_refuse_constant)
+        return json.loads(text, parse_float=_finite, parse_constant=_finite)
     except (ValueError, RecursionError):
         return None
 

@@ -57,8 +57,8 @@ class SQLiteStore:
         self._synchronous = given.get("synchronous", "full")
         if self._synchronous not in ("full", "normal"):
             raise SettingsError("the store's synchronous must be full or normal")
-        self._path = os.path.abspath(path)
-        self._url = f"sqlite:///{quote(self._path, errors='surrogateescape')}{mark}{query}"
+        self.path = os.path.abspath(path)
+        self._url = f"sqlite:///{quote(self.path, errors='surrogateescape')}{mark}{query}"
         self._db: sqlite3.Connection | None = None
         self._lock = threading.Lock()
         _fork.watch(self)
@@ -129,7 +129,7 @@ class SQLiteStore:
     @contextmanager
     def _transaction(self, write: bool) -> Iterator[sqlite3.Connection]:
         if not self._lock.acquire(timeout=self._timeout):
-            raise StoreError(f"the SQLite store at {self._path} stayed busy for {self._timeout:g} s")
+            raise StoreError(f"the SQLite store at {self.path} stayed busy for {self._timeout:g} s")
         try:
             db = self._db = self._db or self._connect()
             with db:
@@ -137,12 +137,12 @@ class SQLiteStore:
                 yield db
         except sqlite3.Error as error:
             self._disconnect()
-            raise StoreError(f"the SQLite store at {self._path} failed: {error}") from None
+            raise StoreError(f"the SQLite store at {self.path} failed: {error}") from None
         finally:
             self._lock.release()
 
     def _connect(self) -> sqlite3.Connection:
-        db = sqlite3.connect(self._path, timeout=0.02, isolation_level=None, check_same_thread=False)
+        db = sqlite3.connect(self.path, timeout=0.02, isolation_level=None, check_same_thread=False)
         self._closer = weakref.finalize(self, db.close)
         self._closer.atexit = False
         self._db = db
