@@ -87,6 +87,26 @@ def test_sharegpt_calls_are_paired_with_their_results(tmp_path):
     assert read_lines(tmp_path / "out")[0]["tools"] == [{"type": "function", "function": tool}]
 
 
+def test_results_without_ids_answer_the_calls_that_they_name(tmp_path):
+    calls = [{"type": "function", "function": {"name": name, "arguments": {}}} for name in ("track", "refund")]
+    results = [{"role": "tool", "name": name, "content": "done"} for name in ("refund", "track")]
+    messages = [{"role": "user", "content": "Well?"}, {"role": "model", "tool_calls": calls}, *results]
+    _, asked, *answers = requests(tmp_path, lines([messages]))[-1][0]
+    assert [answer["tool_call_id"] for answer in answers] == [call["id"] for call in reversed(asked["tool_calls"])]
+
+
+def test_the_older_function_call_is_a_tool_call(tmp_path):
+    function = {"name": "track", "arguments": '{"id": 1}'}
+    messages = [
+        {"role": "user", "content": "Where?"},
+        {"role": "assistant", "content": None, "function_call": function},
+        {"role": "function", "name": "track", "content": "here"},
+    ]
+    _, asked, answer = requests(tmp_path, lines([{"messages": messages, "functions": [{"name": "track"}]}]))[-1][0]
+    assert asked["tool_calls"] == [{"type": "function", "function": function, "id": answer["tool_call_id"]}]
+    assert read_lines(tmp_path / "out")[0]["tools"] == [{"type": "function", "function": {"name": "track"}}]
+
+
 def test_standard_input_is_a_file(monkeypatch):
     monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(FORMS["array"].encode())))
     assert reported("replay", "-")["requests"] == 6

@@ -5,7 +5,6 @@ Only the shapes that files come in are handled here. Whether a message is valid 
 
 import json
 import sys
-from collections import deque
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
@@ -25,12 +24,8 @@ CONVERSATION_ERRORS = (BudgetError, MessageError, SettingsError, TemplateError)
 _MESSAGE_KEYS = ("messages", "conversations", "conversation")
 _ROLES = {
     "human": "user",
-    "gpt": "assistant",
-    "chatgpt": "assistant",
-    "bing": "assistant",
-    "bard": "assistant",
-    "observation": "tool",
-    "function_response": "tool",
+    **dict.fromkeys(("gpt", "chatgpt", "bing", "bard", "model", "ai", "bot"), "assistant"),
+    **dict.fromkeys(("observation", "function_response", "function", "ipython"), "tool"),
 }
 
 
@@ -101,7 +96,7 @@ def _conversation(record: Any, number: int, place: str, bytes_read: int) -> Conv
     gold = read_gold(record, messages)
     if record.get("system") and not (messages and messages[0]["role"] in ("system", "developer")):
         messages.insert(0, {"role": "system", "content": record["system"]})
-    tools = [_tool(tool) for tool in _list(record.get("tools") or [], '"tools"')]
+    tools = [_tool(tool) for tool in _list(record.get("tools") or record.get("functions") or [], '"tools"')]
     name = record.get("id")
     return Conversation(str(number if name is None else name), place, messages, tools or None, gold, bytes_read)
 
@@ -128,8 +123,7 @@ def _tool(tool: object) -> object:
 
 def _messages(entries: list[Any]) -> list[Message]:
     messages: list[Message] = []
-    # ShareGPT has no call ids: its results answer the calls in order.
-    unanswered: deque[str] = deque()
+    unanswered: list[Message] = []
     for index, entry in enumerate(entries):
         if not isinstance(entry, dict):
             raise CommandError(f"message {index} must be an object with a role and content")
@@ -139,13 +133,37 @@ def _messages(entries: list[Any]) -> list[Message]:
         role = message["role"].strip().lower()
         message["role"] = _ROLES.get(role, role)
         if role == "function_call":
-            calls = _calls(message.get("content"), index)
-            message.update(role="assistant", content=None, tool_calls=calls)
-            unanswered = deque(call["id"] for call in calls)
-        elif message["role"] == "tool" and unanswered:
-            message.setdefault("tool_call_id", unanswered.popleft())
+            message.update(role="assistant", content=None, tool_calls=_calls(message.get("content"), index))
+        elif message.get("function_call") and not message.get("tool_calls"):
+            message["tool_calls"] = _calls(message.pop("function_call"), index)
+        if message["role"] == "assistant":
+            unanswered = _numbered(message.get("tool_calls"), index)
+        elif message["role"] == "tool":
+            _pair(message, unanswered)
         messages.append(message)
     return messages
+
+
+def _numbered(calls: object, index: int) -> list[Message]:
+    """Gives calls an id. ShareGPT, most training sets and OpenAI's older `function_call` have none."""
+    listed = [call for call in calls if isinstance(call, dict)] if isinstance(calls, list) else []
+    for number, call in enumerate(listed):
+        if call.get("id") is None:
+            call["id"] = f"call{index:03}{number:02}"
+    return listed
+
+
+def _pair(result: Message, unanswered: list[Message]) -> None:
+    """A result without an id answers the first open call of the function that it names, or else the first of all."""
+    if result.get("tool_call_id") is None:
+        functions = ((call, call.get("function")) for call in unanswered)
+        named = [call for call, own in functions if isinstance(own, dict) and own.get("name") == result.get("name")]
+        candidates = named or unanswered
+    else:
+        candidates = [call for call in unanswered if call["id"] == result["tool_call_id"]]
+    if candidates:
+        result["tool_call_id"] = candidates[0]["id"]
+        unanswered.remove(candidates[0])
 
 
 def _from_sharegpt(entry: Message, index: int) -> Message:
@@ -158,11 +176,10 @@ def _from_sharegpt(entry: Message, index: int) -> Message:
 def _calls(value: object, index: int) -> list[Message]:
     value = _unquoted(value, f"the function call in message {index}")
     calls = []
-    for number, call in enumerate(value if isinstance(value, list) else [value]):
+    for call in value if isinstance(value, list) else [value]:
         if not isinstance(call, dict) or "name" not in call:
             raise CommandError(f'the function call in message {index} needs a "name"')
         arguments = call.get("arguments", {})
         text = arguments if isinstance(arguments, str) else json.dumps(arguments, ensure_ascii=False)
-        function = {"name": call["name"], "arguments": text}
-        calls.append({"id": f"call{index:03}{number:02}", "type": "function", "function": function})
+        calls.append({"type": "function", "function": {"name": call["name"], "arguments": text}})
     return calls
