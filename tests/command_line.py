@@ -9,7 +9,38 @@ from pathlib import Path
 from ctxmode.cli import main
 
 SUPPORT = Path(__file__).parents[1] / "examples" / "support.jsonl"
-WORDS = ["parcel", "refund", "window", "garden", "ticket", "invoice", "morning", "colour", "basket", "driver", "letter", "market", "winter", "silver", "bridge", "coffee", "pillow", "number", "street", "branch", "member", "camera", "engine", "island", "jacket", "ladder", "mirror", "orange", "pocket", "rocket"]
+WORDS = [
+    "parcel",
+    "refund",
+    "window",
+    "garden",
+    "ticket",
+    "invoice",
+    "morning",
+    "colour",
+    "basket",
+    "driver",
+    "letter",
+    "market",
+    "winter",
+    "silver",
+    "bridge",
+    "coffee",
+    "pillow",
+    "number",
+    "street",
+    "branch",
+    "member",
+    "camera",
+    "engine",
+    "island",
+    "jacket",
+    "ladder",
+    "mirror",
+    "orange",
+    "pocket",
+    "rocket",
+]
 
 
 def run(*arguments):

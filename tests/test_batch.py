@@ -3,7 +3,7 @@
 import multiprocessing
 
 import pytest
-from chat import TOOLS, play, result, rounds, tool_rounds, user
+from chat import TOOLS, assistant, play, result, rounds, system, tool_rounds, user
 from models import qwen
 
 from ctxmode import ContextManager, MessageError, ModelError
@@ -36,7 +36,7 @@ def test_by_default_each_conversation_gives_one_request():
     assert len(manager.batch([])) == 0
 
 
-@pytest.mark.parametrize("bad", [[user("a"), result("none")], [user("a"), {}], "text"])
+@pytest.mark.parametrize("bad", [[user("a"), result("none")], [user("a"), {}], "text", user("a")])
 def test_an_error_names_its_conversation(bad):
     with pytest.raises(MessageError) as caught:
         ContextManager().batch([rounds(1)] * 7 + [bad] * 3, ids=False)
@@ -55,3 +55,11 @@ def test_a_batch_works_after_fork():
     child = forking.Process(target=lambda: answers.put(manager.batch(RECORDS, threads=2).tokens.tolist()), daemon=True)
     child.start()
     assert answers.get(timeout=60) == expected
+
+
+def test_a_conversations_own_system_prompt_counts_and_a_reminder_delays_no_request():
+    manager, messages = ContextManager(qwen()), [user("a"), system("Be kind."), assistant("b")]
+    session = manager.session(system="Answer in French.")
+    session.add(*messages[:2])
+    batch = manager.batch([{"messages": messages, "system": "Answer in French."}], every_turn=True)
+    assert batch.token_ids.tolist() == session.prompt().token_ids.tolist()

@@ -5,11 +5,14 @@ import operator
 
 import pytest
 from chat import TOOLS, assert_follows, assert_valid, assistant, calls, play, result, rounds, system, tool_rounds, user
-from models import SMOLLM, assert_exact, qwen, rendered, template, templates
+from models import SMOLLM, assert_exact, qwen, reference, rendered, template, templates
 
 from ctxmode import ContextManager, TemplateError
 
 NAMES = sorted(file.stem for file in templates().iterdir())
+EACH = "{% for m in messages %}<{{ m.role }}>{{ m.content }}\n{% endfor %}"
+TEXTS = ["a pear", "one\n\n\ntwo", "Really?!", "12345", "yes", "x" * 9000, " padded ", "<é>", "a", "it's a_b/c\r\n"]
+ODD_TEXTS = [*rounds(8), *(message for text in TEXTS for message in (user(text), *rounds(9)[1:]))]
 
 
 def renders(source, messages, tools=None):
@@ -62,8 +65,17 @@ def test_odd_sequences_are_made_valid(name):
 def test_tool_calls_are_exact(name):
     source = template(name)
     if not renders(source, [user("hi"), calls("a1b2c3d4e"), result("a1b2c3d4e")], TOOLS):
-        with pytest.raises(TemplateError):
-            check(source, tool_rounds(4), 900, tools=TOOLS)
+        # Arguments then stay text, if that is what the template wants.
+        session = ContextManager(qwen(), chat_template=source, tools=TOOLS).session()
+        session.add(user("hi"), calls("a1b2c3d4e") | {"content": ""}, result("a1b2c3d4e"))
+        options = {"tools": TOOLS, "chat_template": source, "add_generation_prompt": True, "tokenize": False}
+        try:
+            expected = reference(qwen()).apply_chat_template(session.messages(), **options)
+        except Exception:
+            with pytest.raises(TemplateError):
+                session.prompt()
+        else:
+            assert session.prompt().text == expected
         return
     odd = [user("x"), calls("bad", arguments="{not json"), result("bad"), calls("lost"), user("y"), assistant("z")]
     check(source, tool_rounds(10) + odd + tool_rounds(2, seed=1), 1500, tools=TOOLS)
@@ -88,6 +100,9 @@ def test_a_model_from_the_hub_is_exact():
         "{{ '#' if n.c > 1500 }}\n{% endfor %}",
         "{% for m in messages %}{{ m.content|upper if 'window 7' in messages[-1].content else m.content }}{% endfor %}",
         "{% for m in messages %}{{ m.content }}{{ '*' if messages|length > 60 }}{% endfor %}",
+        "{% for m in messages[-(kept|default(20)):] %}{{ m.content }}\n{% endfor %}",
+        "{{ '#' if 'window 7' in messages|map(attribute='content')|join }}" + EACH,
+        EACH + "{{ messages|map(attribute='role')|join(',') }}",
     ],
 )
 def test_a_template_that_depends_on_the_whole_history_stays_exact(source):
@@ -115,9 +130,48 @@ def test_template_arguments_reach_the_template():
             "'#' if c in 'yes no' else c",
         ),
         *("{'yes': '#'}[c]|default(c)", "{'yes': '#'}.get(c, c)", "'#' if c is lower else c", "c|safe ~ '<'"),
+        *("c ~ ('' if c[-1] in '.?!' else '.')", "c if c.split()|length > 1 else '#'", "c.title()", "'%s!' % (c)"),
+        *("c|indent(2)", "c|indent('> ', true, blank=true)", "c.split(' ', maxsplit=1)", "c ~ m.items.type"),
     ],
 )
 def test_a_template_that_looks_into_the_text_stays_exact(expression):
     source = "{% for m in messages %}{% set c = m.content %}<{{ m.role }}>{{ " + expression + " }}\n{% endfor %}"
-    texts = ["a pear", "one\n\n\ntwo", "Really?!", "12345", "yes", "x" * 9000, " padded ", "<é>", "a"]
-    check(source, [*rounds(8), *(message for text in texts for message in (user(text), *rounds(5)[1:]))], 20_000)
+    check(source, ODD_TEXTS, 20_000)
+
+
+@pytest.mark.parametrize(
+    "condition", ["'PEAR' in c|upper", "c[:3] == 'one'", "c.endswith('\\n')", "c.isdigit()", "c.split(' ')[0] == 'a'"]
+)
+@pytest.mark.parametrize(
+    "setting", ["{% if ? %}{% set ns.seen = true %}{% endif %}", "{% set ns.seen = ns.seen or ? %}"]
+)
+def test_a_template_that_remembers_what_a_text_was_like_stays_exact(condition, setting):
+    looks = "{% for m in messages %}{% set c = m.content %}" + setting.replace("?", condition) + "{% endfor %}"
+    check("{% set ns = namespace(seen=false) %}" + looks + EACH + "{{ ns.seen }}", ODD_TEXTS, 20_000)
+
+
+def test_a_template_that_trims_all_it_wrote_stays_exact():
+    gathers = "{% for m in messages %}{% set ns.all = ns.all ~ '|' ~ m.content %}{% endfor %}"
+    check("{% set ns = namespace(all='') %}" + gathers + "{{ ns.all|trim }}", ODD_TEXTS, 20_000)
+
+
+def test_a_key_that_is_also_a_method_of_dicts_is_looked_up_as_in_python():
+    schemas = [{"type": "array", "items": {"type": "string"}}, {"type": "object"}]
+    looks = "{{ t.items.type }} {{ t['items'].type }} {{ t['items'] is defined }} {{ 'items' in t }} t.items"
+    source = "{% set ns = namespace() %}{% set ns.items = ['items'] %}{{ ns.items }}{% for t in tools or [] %}"
+    check(source + looks + "{% endfor %}" + EACH, [user("hi")], 100, tools=schemas)
+
+
+def test_special_tokens_that_only_the_tokenizers_class_names_are_known():
+    model, source = "openai-community/gpt2", "{{ bos_token }}" + EACH + "{{ eos_token }}{{ pad_token }}"
+    session = ContextManager(model, chat_template=source).session()
+    session.add(user("hi"))
+    assert_exact(model, session.prompt(), chat_template=source)
+
+
+@pytest.mark.parametrize("odd", ["e\u0301", "\x04"], ids=["normalized", "not in the vocabulary"])
+def test_text_is_whole_where_the_ids_do_not_spell_it(odd):
+    for model in (qwen(), SMOLLM):
+        messages = [*rounds(30), user(f"a {odd} b"), *rounds(30)[1:]]
+        for prompt in play(ContextManager(model, budget=10**5).session(), messages):
+            assert_exact(model, prompt)

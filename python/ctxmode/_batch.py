@@ -5,9 +5,9 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from ctxmode import _checks, _core
+from ctxmode import _checks, _core, _settings
 from ctxmode._log import local_clock
-from ctxmode.errors import ContextError
+from ctxmode.errors import ContextError, MessageError
 
 if TYPE_CHECKING:
     import numpy as np
@@ -39,15 +39,16 @@ def run_batch(
     if threads is None:
         threads = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     listed: list[tuple[object, _core.Layer | None]] = []
-    tools = layer = None
+    own, layer = (None, None), None
     try:
         for conversation in _checks.items("conversations", conversations):
             record = conversation if isinstance(conversation, Mapping) else {"messages": conversation}
+            if "messages" not in record:
+                raise MessageError('a conversation is a list of messages, or a dict with "messages"')
             # Conversations mostly share their tools, and comparing costs less than converting.
-            if record.get("tools") != tools:
-                tools = record.get("tools")
-                layer = None if tools is None else _core.Layer(None, _checks.tools(tools))
-            listed.append((record.get("messages"), layer))
+            if (given := (record.get("system"), record.get("tools"))) != own:
+                own, layer = given, _settings.layer(*given)
+            listed.append((record["messages"], layer))
     except ContextError as error:
         error.conversation = len(listed)
         raise

@@ -91,7 +91,7 @@ class ContextManager:
         The mode is `mode`, or else what the setting `routes` gives for `request_type`, or else the setting `mode`.
         `system` and `tools` replace those of the settings for this session. The store is first asked on first use.
         """
-        return self._open(Session, user, id, mode or self._route(request_type), _layer(system, tools))
+        return self._open(Session, user, id, mode or self._route(request_type), _settings.layer(system, tools))
 
     def async_session(
         self,
@@ -104,16 +104,16 @@ class ContextManager:
         tools: Sequence[Mapping[str, Any]] | None = None,
     ) -> AsyncSession:
         """Like `session`, for async code. This call itself waits for nothing and is not awaited."""
-        return self._open(AsyncSession, user, id, mode or self._route(request_type), _layer(system, tools))
+        return self._open(AsyncSession, user, id, mode or self._route(request_type), _settings.layer(system, tools))
 
     def batch(
         self, conversations: Iterable[object], *, ids: bool = True, every_turn: bool = False, threads: int | None = None
     ) -> Batch:
         """The prompts of many conversations, made on all cores and without the store or the hooks.
 
-        A conversation is a list of messages, or `{"messages": ..., "tools": ...}`. Each gives one request, or with
-        `every_turn` one wherever a model would be called. A hosted model needs `ids=False`. An error has the number of
-        its conversation in `conversation`.
+        A conversation is a list of messages, or a dict of `messages` and perhaps `system` and `tools`. Each gives one
+        request, or with `every_turn` one wherever a model would be called. A hosted model needs `ids=False`. An error
+        has the number of its conversation in `conversation`.
         """
         return run_batch(self._engine, conversations, ids, every_turn, threads)
 
@@ -221,7 +221,7 @@ class ContextManager:
 
     def _rebuild(self, storage: Storage, request_id: str, drive: Callable[..., Any]) -> Flow[_snapshot.Snapshot]:
         stores = SimpleNamespace(read=lambda *args: drive(storage.find(*args)))
-        found = yield from _snapshot.rebuild(cast(Store, stores), self._settings.namespace, request_id)
+        found = yield from _snapshot.rebuild(cast(Store, stores), self._settings, request_id)
         if _ids.decode(request_id) is None and found.prompt.request_id != request_id:
             raise NotFoundError(f"the request with the id {request_id!r:.200} was never completed")
         return found
@@ -269,9 +269,3 @@ async def _run_off_loop(flow: Flow[T]) -> T:
     while not is_done:
         is_done, value = await asyncio.to_thread(step, await value())
     return cast(T, value)
-
-
-def _layer(system: str | None, tools: object) -> _core.Layer | None:
-    if system is None and tools is None:
-        return None
-    return _core.Layer(system, None if tools is None else _checks.tools(tools))

@@ -11,13 +11,14 @@ from ctxmode.errors import SettingsError
 try:
     from opentelemetry.metrics import CallbackOptions, MeterProvider, Observation, get_meter_provider
 except ImportError:
-    raise SettingsError("metrics needs OpenTelemetry: pip install 'ctxmode[otel]'") from None
+    raise SettingsError("metrics needs OpenTelemetry: install ctxmode with the extra [otel]") from None
 
 #: Each counter's unit, its description, and the attribute that tells its kinds apart.
 _COUNTERS = {
     "messages": ("{message}", "Messages added", None),
     "rounds": ("{round}", "User messages added", None),
     "prompts": ("{prompt}", "Prompts made", None),
+    "epochs": ("{prompt}", "Prompts that could not extend the one before", None),
     "prompt_rounds": ("{round}", "Rounds that those prompts had verbatim", None),
     "tokens": ("{token}", "Tokens of those prompts", "layer"),
     "reused_tokens": ("{token}", "Leading tokens shared with the session's previous prompt", None),

@@ -11,6 +11,7 @@ from ctxmode import _core
 from ctxmode.errors import ModelError, SettingsError
 
 _HUB_FILES = [
+    "config.json",
     "tokenizer.json",
     "tokenizer_config.json",
     "special_tokens_map.json",
@@ -18,6 +19,18 @@ _HUB_FILES = [
     "chat_template.json",
     "additional_chat_templates/*.jinja",
 ]
+_BERT = {"unk": "[UNK]", "sep": "[SEP]", "pad": "[PAD]", "cls": "[CLS]", "mask": "[MASK]"}
+_LLAMA = {"bos": "<s>", "eos": "</s>", "unk": "<unk>"}
+_ROBERTA = _LLAMA | {"sep": "</s>", "cls": "<s>", "pad": "<pad>", "mask": "<mask>"}
+#: The special tokens that a tokenizer class of `transformers` has when the model's files name none.
+_CLASS_TOKENS = {
+    **dict.fromkeys(("bert", "distilbert"), _BERT),
+    **dict.fromkeys(("bart", "roberta", "xlmroberta"), _ROBERTA),
+    "gpt2": dict.fromkeys(("bos", "eos", "unk"), "<|endoftext|>"),
+    "llama": _LLAMA,
+    "qwen2": dict.fromkeys(("eos", "pad", "unk"), "<|endoftext|>"),
+    "t5": {"eos": "</s>", "unk": "<unk>", "pad": "<pad>"},
+}
 
 
 def locate(name: str) -> str:
@@ -47,7 +60,7 @@ def load(name: str, template: str | None, arguments: Mapping[str, Any]) -> _core
     if not isinstance(templates.get("default"), str):
         raise ModelError(f"{name} has no chat template; give one as chat_template")
     try:
-        special, added = _special_tokens(config), _added_tokens(config)
+        special, added = _special_tokens(_class_tokens(folder, config) | config), _added_tokens(config)
     except (AttributeError, KeyError, TypeError, ValueError) as error:
         raise ModelError(f"the tokens in the tokenizer_config.json of {name} are malformed: {error!r}") from None
     file = folder / "tokenizer.json"
@@ -108,6 +121,8 @@ def _download(name: str) -> Path:
         return Path(snapshot_download(name, allow_patterns=_HUB_FILES))
     except Exception as error:  # The hub's errors have no common base.
         cause = str(error).strip().partition("\n")[0]
+        if _hosted(bare := name.partition("/")[2]):
+            cause += f" For the hosted model, write {bare!r}."
         raise ModelError(f"the model {name!r} is not a folder and could not be downloaded: {cause}") from error
 
 
@@ -138,6 +153,12 @@ def _templates(folder: Path, config: Mapping[str, Any]) -> dict[str, Any]:
     if isinstance(inline, list):
         return {named.get("name"): named.get("template") for named in inline if isinstance(named, dict)}
     return {"default": inline} if inline else {}
+
+
+def _class_tokens(folder: Path, config: Mapping[str, Any]) -> dict[str, Any]:
+    name = str(config.get("tokenizer_class") or _json(folder / "config.json").get("model_type"))
+    family = name.removesuffix("Fast").removesuffix("Tokenizer").replace("-", "").lower()
+    return {f"{kind}_token": token for kind, token in _CLASS_TOKENS.get(family, {}).items()}
 
 
 def _special_tokens(config: Mapping[str, Any]) -> dict[str, str]:

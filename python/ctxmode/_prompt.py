@@ -80,6 +80,9 @@ class Prompt:
     def _issued_id(self, position: int) -> str:
         return _ids.encode(_ids.Place(self._key, self._log_id, position))
 
+    def __deepcopy__(self, _: object) -> "Prompt":
+        return self
+
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Prompt) and self._place() == other._place()
 

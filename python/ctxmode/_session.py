@@ -85,7 +85,9 @@ class _Flows:
         return self._log.look(lambda context: context.messages(0, context.length))
 
     def _fork(self: S, id: str | None, mode: Mode | None) -> Flow[S]:
-        copy = self._manager._open(type(self), self.user, id, mode or self._mode, self._log.layer)
+        # What is tried on a copy must not reach the user's later sessions unasked.
+        mode = mode or ("session" if self._mode == "persistent" else self._mode)
+        copy = self._manager._open(type(self), self.user, id, mode, self._log.layer)
         if not (yield from self._log.copy_to(copy._log)):
             raise StoreError(f"this user already has a session with the id {copy.id!r}")
         self._manager._background.forked(self._log.key, copy._log.key)
@@ -157,7 +159,7 @@ class Session(_Flows):
         return run(_results.answer(self._log, call))
 
     def fork(self, id: str | None = None, *, mode: Mode | None = None) -> "Session":
-        """An independent copy, under a new id."""
+        """An independent copy, under a new id. It is persistent only if `mode` says so."""
         return run(self._fork(id, mode))
 
     def reset(self) -> None:

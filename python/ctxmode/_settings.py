@@ -7,6 +7,7 @@ from functools import partial
 from typing import TYPE_CHECKING, Any, Literal
 
 from ctxmode import _checks as check
+from ctxmode import _core
 from ctxmode.errors import SettingsError
 
 if TYPE_CHECKING:
@@ -182,6 +183,8 @@ def checked(given: Mapping[str, object]) -> Settings:
             )
     elif "output_reserve" in values:
         raise SettingsError("output_reserve needs a context_window to be taken from")
+    if "high_watermark" in values:
+        values.setdefault("low_watermark", min(Settings.low_watermark, values["high_watermark"] * 2 / 3))
     settings = Settings(**values)
     if settings.low_watermark > settings.high_watermark:
         raise SettingsError(
@@ -200,6 +203,13 @@ def for_core(settings: Settings) -> dict[str, Any]:
         "slots": [asdict(slot) | {"choices": _spellings(slot)} for slot in settings.slots],
         "rules": [asdict(rule) for rule in settings.rules],
     }
+
+
+def layer(system: object, tools: object) -> _core.Layer | None:
+    """A session's own system prompt and tools, if it has either."""
+    if system is None and tools is None:
+        return None
+    return _core.Layer(system, None if tools is None else check.tools(tools))
 
 
 def _spellings(slot: Slot) -> list[tuple[str, Sequence[str]]]:

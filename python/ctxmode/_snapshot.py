@@ -1,6 +1,7 @@
 """Rebuilds a past request from its log, under the settings that it was made with."""
 
 import json
+from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import datetime, timezone
 from functools import lru_cache, partial
@@ -8,8 +9,9 @@ from functools import lru_cache, partial
 from ctxmode import _core, _ids, _models
 from ctxmode._flow import Flow
 from ctxmode._prompt import Prompt
+from ctxmode._settings import Settings
 from ctxmode._slots import SlotEntry
-from ctxmode.errors import ModelError, NotFoundError
+from ctxmode.errors import ContextError, ModelError, NotFoundError
 from ctxmode.stores import AsyncStore, Store
 
 
@@ -44,7 +46,8 @@ class Snapshot:
     previous: str | None
 
 
-def rebuild(store: Store | AsyncStore, namespace: str, request_id: str) -> Flow[Snapshot]:
+def rebuild(store: Store | AsyncStore, present: Settings, request_id: str) -> Flow[Snapshot]:
+    namespace = present.namespace
     unknown = NotFoundError(
         f"no request has the id {request_id!r:.200} in the namespace {namespace!r}, or it has expired"
     )
@@ -61,7 +64,7 @@ def rebuild(store: Store | AsyncStore, namespace: str, request_id: str) -> Flow[
         raise unknown
     records = tail.records[: place.position]
     settings, fingerprint = _core.stored_settings(records)
-    served = _engine(json.dumps(settings), fingerprint).open(0).read(records).prompt
+    served = _engine(json.dumps(settings), fingerprint, present.model).open(0).read(records).prompt
     if served is None or served.position != place.position:
         raise unknown
 
@@ -83,9 +86,15 @@ def rebuild(store: Store | AsyncStore, namespace: str, request_id: str) -> Flow[
 
 
 @lru_cache(maxsize=4)
-def _engine(stored: str, fingerprint: int) -> _core.Engine:
+def _engine(stored: str, fingerprint: int, present: str) -> _core.Engine:
+    """The `present` model comes first: it may be the stored one under another path."""
     settings = json.loads(stored)
-    model = _models.load(settings["model"], settings["chat_template"], settings["template_args"])
+    load = partial(_models.load, template=settings["chat_template"], arguments=settings["template_args"])
+    # All hosted models have the fingerprint 0.
+    with suppress(ContextError):
+        if fingerprint and (model := load(present)).fingerprint == fingerprint:
+            return _core.Engine(model, settings)
+    model = load(settings["model"])
     if model.fingerprint != fingerprint:
         raise ModelError(f"the tokenizer or template of {settings['model']} has changed since this request was made")
     return _core.Engine(model, settings)

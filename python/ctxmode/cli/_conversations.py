@@ -42,10 +42,12 @@ class Conversation:
 
     def steps(self) -> Iterator[tuple[list[Message], bool]]:
         """The messages in runs, each with whether a model would be called after it."""
-        start = 0
+        start, awaits_reply = 0, False
         for end, message in enumerate(self.messages, 1):
             last = end == len(self.messages)
-            called = message["role"] in ("user", "tool") and (last or self.messages[end]["role"] == "assistant")
+            if message["role"] not in ("system", "developer"):
+                awaits_reply = message["role"] != "assistant"
+            called = awaits_reply and (last or self.messages[end]["role"] == "assistant")
             if called or last:
                 yield self.messages[start:end], called
                 start = end

@@ -62,4 +62,4 @@ def _needs(extra: str) -> Iterator[None]:
     try:
         yield
     except ImportError as error:
-        raise SettingsError(f"this store needs its client: pip install 'ctxmode[{extra}]'") from error
+        raise SettingsError(f"this store needs its client: install ctxmode with the extra [{extra}]") from error

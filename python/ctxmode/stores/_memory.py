@@ -7,13 +7,11 @@ expired, so no thread is needed. `append` is on the path of every turn and is wr
 import heapq
 import math
 import threading
-from array import array
 from collections.abc import Sequence
-from itertools import pairwise
 from time import monotonic
 from typing import Any
 
-from ctxmode import _fork
+from ctxmode import _core, _fork
 from ctxmode.errors import StoreError
 from ctxmode.stores import _async, _url
 from ctxmode.stores._protocol import NO_LOG, AsyncStore, Key, Tail
@@ -26,13 +24,14 @@ _RECORD_COST = 8
 class _Log:
     """The first record is kept apart, because it is the settings and most logs share it."""
 
-    __slots__ = ("body", "checkpoint", "covered", "due", "ends", "expires", "first", "log_id")
+    __slots__ = ("checkpoint", "covered", "due", "expires", "first", "length", "log_id", "rest", "size")
 
     def __init__(self, log_id: bytes, first: bytes) -> None:
         self.log_id = log_id
         self.first = first
-        self.body = bytearray()
-        self.ends = array("Q", (0,))  # where each record ends in `body`
+        self.rest = _core.Shelf()
+        self.length = 1
+        self.size = 0  # of the rest before compression, and the checkpoint
         self.checkpoint: bytes | None = None
         self.covered = 0
         self.expires = math.inf
@@ -40,11 +39,9 @@ class _Log:
 
     def tail(self, log_id: bytes | None, position: int) -> Tail:
         checkpoint = None
-        if log_id != self.log_id or position > len(self.ends):
+        if log_id != self.log_id or position > self.length:
             position, checkpoint = self.covered, self.checkpoint
-        records = [] if position else [self.first]
-        with memoryview(self.body) as body:
-            records += [bytes(body[start:end]) for start, end in pairwise(self.ends[max(position - 1, 0) :])]
+        records = self.rest.read(position - 1) if position else [self.first, *self.rest.read(0)]
         return Tail(self.log_id, position, records, checkpoint)
 
 
@@ -92,22 +89,20 @@ class MemoryStore:
                     return None
                 log = self._create(key, log_id, records, checkpoint)
                 records = records[1:]
-            elif position != len(log.ends) or log_id != log.log_id:
+            elif position != log.length or log_id != log.log_id:
                 return log.tail(log_id, position)
-            used = self._used
+            size = 0 if checkpoint is None else len(checkpoint) - len(log.checkpoint or b"")
             for record in records:
-                used += len(record) + _RECORD_COST
-            if checkpoint is not None:
-                used += len(checkpoint) - len(log.checkpoint or b"")
-            if used > self._max_bytes:
-                raise self._full(used)
-            self._used = used
-            body = log.body
+                size += len(record) + _RECORD_COST
+            if self._used + size > self._max_bytes:
+                raise self._full(self._used + size)
             for record in records:
-                body += record
-                log.ends.append(len(body))
+                log.rest.push(record)
+                log.length += 1
+            self._used += size
+            log.size += size
             if checkpoint is not None:
-                log.checkpoint, log.covered = checkpoint, len(log.ends)
+                log.checkpoint, log.covered = checkpoint, log.length
             log.expires = expires = math.inf if ttl is None else now + ttl
             if expires < log.due:
                 self._schedule(key, log)
@@ -131,7 +126,7 @@ class MemoryStore:
         with self._lock:
             self._expire(monotonic())
             log = self._logs.get(key)
-            if log is None or log_id not in (None, log.log_id) or length not in (None, len(log.ends)):
+            if log is None or log_id not in (None, log.log_id) or length not in (None, log.length):
                 return False
             self._remove(key)
             self._shrink()
@@ -157,7 +152,7 @@ class MemoryStore:
     def _create(self, key: Key, log_id: bytes, records: Sequence[bytes], checkpoint: bytes | None) -> _Log:
         """Makes a log of the first record, once it is certain that the rest will fit too."""
         first, sharers = self._firsts.get(records[0], (records[0], 0))
-        used = self._used + _cost(key, 1) + (0 if sharers else len(first))
+        used = self._used + _cost(key) + (0 if sharers else len(first))
         needed = used + sum(len(record) + _RECORD_COST for record in records[1:]) + len(checkpoint or b"")
         if needed > self._max_bytes:
             raise self._full(needed)
@@ -174,7 +169,7 @@ class MemoryStore:
 
     def _remove(self, key: Key) -> None:
         log = self._logs.pop(key)
-        self._used -= _cost(key, len(log.ends)) + len(log.body) + len(log.checkpoint or b"")
+        self._used -= _cost(key) + log.size
         first, sharers = self._firsts.pop(log.first)
         if sharers > 1:
             self._firsts[first] = first, sharers - 1
@@ -216,5 +211,5 @@ class MemoryStore:
     _in_child = _before_fork
 
 
-def _cost(key: Key, length: int) -> int:
-    return _LOG_COST + sum(map(len, key)) + length * _RECORD_COST
+def _cost(key: Key) -> int:
+    return _LOG_COST + sum(map(len, key))

@@ -56,7 +56,7 @@ fn as_dict<'py>(value: &Bound<'py, PyAny>) -> Result<Option<Bound<'py, PyDict>>>
 
 impl Reader {
     fn text<'a>(&mut self, string: &'a Bound<PyString>) -> Result<Cow<'a, str>> {
-        let too_large = || refused(format!("it has more than the limit of {MAX_MESSAGE_BYTES} bytes of text"));
+        let too_large = || refused(format!("the text is over the limit of {MAX_MESSAGE_BYTES} bytes"));
         if string.len().map_err(refused)? > MAX_MESSAGE_BYTES {
             return Err(too_large());
         }
@@ -72,10 +72,10 @@ impl Reader {
     pub fn json(&mut self, value: &Bound<PyAny>, depth: usize) -> Result<Json> {
         self.values += 1;
         if depth > MAX_DEPTH {
-            return Err(refused(format!("it is nested deeper than the limit of {MAX_DEPTH} levels")));
+            return Err(refused(format!("values are nested deeper than the limit of {MAX_DEPTH} levels")));
         }
         if self.values > MAX_MESSAGE_VALUES {
-            return Err(refused(format!("it has more than the limit of {MAX_MESSAGE_VALUES} values")));
+            return Err(refused(format!("there are more than the limit of {MAX_MESSAGE_VALUES} values")));
         }
         if let Ok(string) = value.cast::<PyString>() {
             Ok(self.text(string)?.into())
@@ -85,24 +85,25 @@ impl Reader {
             Ok(flag.is_true().into())
         } else if value.is_instance_of::<PyInt>() {
             let number = value.extract::<i64>().map(Json::from).or_else(|_| value.extract::<u64>().map(Json::from));
-            number.map_err(|_| refused("it has an integer of more than 64 bits"))
+            number.map_err(|_| refused("an integer has more than 64 bits"))
         } else if let Ok(number) = value.cast::<PyFloat>() {
             let number = serde_json::Number::from_f64(number.value());
-            number
-                .map(Json::Number)
-                .ok_or_else(|| refused("it has a number that is not finite, which JSON cannot hold"))
+            number.map(Json::Number).ok_or_else(|| refused("a number is not finite, which JSON cannot hold"))
         } else if value.is_instance_of::<PyList>() || value.is_instance_of::<PyTuple>() {
             value.try_iter().map_err(refused)?.map(|item| self.json(&item.map_err(refused)?, depth + 1)).collect()
         } else if let Some(dict) = as_dict(value)? {
             let field = |(key, item)| Ok((self.key(&key)?.into_owned(), self.json(&item, depth + 1)?));
             dict.iter().map(field).collect::<Result<Fields>>().map(Json::Object)
         } else {
-            Err(refused(format!("it has a value of type {}, which is not JSON", type_name(value))))
+            Err(refused(format!("a value has the type {}, which is not JSON", type_name(value))))
         }
     }
 
     fn message(&mut self, value: &Bound<PyAny>) -> Result<Message> {
-        let not_a_dict = || refused(format!("a message is a dict with a \"role\", not a {}", type_name(value)));
+        let not_a_dict = || {
+            let hint = if value.is_instance_of::<PyList>() { "; add several with add(*messages)" } else { "" };
+            refused(format!("a message is a dict with a \"role\", not a {}{hint}", type_name(value)))
+        };
         let (mut role, mut content, mut rest) = (None, Content::Absent, Fields::new());
         for (key, item) in as_dict(value)?.ok_or_else(not_a_dict)?.iter() {
             match (&*self.key(&key)?, item.cast::<PyString>()) {

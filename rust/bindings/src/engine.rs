@@ -1,5 +1,6 @@
 //! Tokenizers, models and engines: what sessions share.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use ctxmode_core as core;
@@ -100,7 +101,7 @@ impl Engine {
     fn batch<'py>(
         &self,
         py: Python<'py>,
-        conversations: Vec<(Bound<PyAny>, Option<Bound<Layer>>)>,
+        conversations: Vec<(Py<PyAny>, Option<Py<Layer>>)>,
         ids: bool,
         every_turn: bool,
         threads: usize,
@@ -110,13 +111,14 @@ impl Engine {
             let error = raise(error);
             error.value(py).setattr("conversation", number).err().unwrap_or(error)
         };
-        let read = conversations.iter().enumerate().map(|(number, (messages, layer))| {
-            let (messages, _) = convert::messages(messages).map_err(|error| failed((number, error)))?;
+        let read = |py: Python, (messages, layer): &(Py<PyAny>, Option<Py<Layer>>)| {
+            let (messages, _) = convert::messages(messages.bind(py))?;
             Ok(core::Conversation { messages, layer: layer.as_ref().map(|layer| layer.get().0.clone()) })
-        });
-        let (conversations, options) =
-            (read.collect::<PyResult<_>>()?, core::BatchOptions { ids, every_turn, threads, clock });
-        let batch = py.detach(|| core::batch(&self.inner, conversations, options)).map_err(failed)?;
+        };
+        let fetch =
+            |range: Range<usize>| Python::attach(|py| conversations[range].iter().map(|one| read(py, one)).collect());
+        let options = core::BatchOptions { ids, every_turn, threads, clock };
+        let batch = py.detach(|| core::batch(&self.inner, conversations.len(), fetch, options)).map_err(failed)?;
         let [conversation, tokens, reused, epoch, ids] =
             [batch.conversation, batch.tokens, batch.reused, batch.epoch, batch.ids]
                 .map(|column| column.into_pyarray(py));

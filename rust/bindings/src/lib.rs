@@ -5,6 +5,7 @@ mod convert;
 mod engine;
 mod errors;
 mod prompt;
+mod shelf;
 mod tally;
 
 #[pyo3::pymodule]
@@ -17,6 +18,8 @@ mod _core {
     use crate::errors::NeedsHistoryError;
     #[pymodule_export]
     use crate::prompt::Prompt;
+    #[pymodule_export]
+    use crate::shelf::Shelf;
     #[pymodule_export]
     use crate::tally::Tally;
 }

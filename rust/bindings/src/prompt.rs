@@ -64,12 +64,12 @@ impl Prompt {
     }
 
     fn text<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyString>> {
-        PyString::from_bytes(py, self.0.text().map_err(raise)?)
+        PyString::from_bytes(py, &self.0.text().map_err(raise)?)
     }
 
     /// The ids are not copied: the array is a read-only view that keeps this prompt alive.
     fn token_ids<'py>(this: &Bound<'py, Self>) -> PyResult<Bound<'py, PyArray1<u32>>> {
-        let ids = ArrayView1::from(this.get().0.ids().map_err(raise)?);
+        let ids = ArrayView1::from(&**this.get().0.ids().map_err(raise)?);
         // SAFETY: a prompt's ids never change or move, and the array owns a reference to the prompt.
         let array = unsafe { PyArray1::borrow_from_array(&ids, this.clone().into_any()) };
         array.try_readwrite()?.make_nonwriteable();

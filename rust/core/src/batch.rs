@@ -2,8 +2,9 @@
 //!
 //! The threads live for one call. A pool would not survive a `fork`.
 
+use std::ops::Range;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicUsize, Ordering};
 
 use parking_lot::Mutex;
 
@@ -13,6 +14,10 @@ use crate::error::{Error, Result};
 use crate::log::Stamp;
 use crate::message::{Message, Role};
 use crate::state::Layer;
+use crate::tape::Tape;
+
+/// A thread fetches at most this many conversations at a time, and fewer towards the end.
+const SHARE: usize = 64;
 
 pub struct Conversation {
     pub messages: Vec<Message>,
@@ -40,73 +45,109 @@ pub struct Batch {
     pub offsets: Vec<i64>,
 }
 
-/// On failure, returns the first conversation that failed with its error.
-pub fn batch(
-    engine: &Arc<Engine>,
-    conversations: Vec<Conversation>,
-    options: BatchOptions,
-) -> Result<Batch, (usize, Error)> {
-    let mut results: Vec<Result<Batch>> = conversations.iter().map(|_| Ok(Batch::default())).collect();
-    let helpers = options.threads.min(conversations.len()).saturating_sub(1);
-    let (queue, failed) = (Mutex::new(conversations.into_iter().zip(&mut results)), AtomicBool::new(false));
-    let work = || {
-        let take = || queue.lock().next();
-        while !failed.load(Ordering::Relaxed)
-            && let Some((conversation, result)) = take()
-        {
-            *result = replay(engine, conversation, options);
-            failed.fetch_or(result.is_err(), Ordering::Relaxed);
-        }
-    };
-    std::thread::scope(|scope| {
-        // If the system has no thread to give, those that it gave do the work.
-        (0..helpers).for_each(|_| drop(std::thread::Builder::new().spawn_scoped(scope, work)));
-        work();
-    });
-
-    let mut all = Batch { offsets: vec![0], ..Batch::default() };
-    all.ids.reserve_exact(results.iter().flatten().map(|one| one.ids.len()).sum());
-    for (number, result) in results.into_iter().enumerate() {
-        let one = result.map_err(|error| (number, error))?;
-        all.conversation.extend(one.tokens.iter().map(|_| number as u32));
-        all.tokens.extend(one.tokens);
-        all.reused.extend(one.reused);
-        all.epoch.extend(one.epoch);
-        all.offsets.extend(one.offsets.iter().map(|end| all.ids.len() as i64 + end));
-        all.ids.extend(one.ids);
-    }
-    Ok(all)
+struct Row {
+    conversation: usize,
+    tokens: usize,
+    reused: usize,
+    epoch: u32,
+    ids: Tape<u32>,
 }
 
-fn replay(engine: &Arc<Engine>, conversation: Conversation, options: BatchOptions) -> Result<Batch> {
+/// `fetch` gives some of the `len` conversations to the thread that will work on them, so that reading them overlaps
+/// with the work of the others. On failure, returns the first conversation that failed with its error.
+pub fn batch(
+    engine: &Arc<Engine>,
+    len: usize,
+    fetch: impl Fn(Range<usize>) -> Vec<Result<Conversation>> + Sync,
+    options: BatchOptions,
+) -> Result<Batch, (usize, Error)> {
+    let threads = options.threads.clamp(1, len.max(1));
+    let end = |start: usize| start + (len - start).div_ceil(threads * 2).min(SHARE);
+    let starts = std::iter::successors(Some(0), |&start| Some(end(start))).take_while(|&start| start < len);
+    let mut shares: Vec<_> = starts.map(|start| (start, Ok(Vec::new()))).collect();
+    let failed = AtomicUsize::new(usize::MAX);
+    in_parallel(threads, shares.iter_mut(), |(start, rows)| {
+        if *start < failed.load(Ordering::Relaxed) {
+            *rows =
+                (*start..).zip(fetch(*start..end(*start))).try_fold(Vec::new(), |mut rows, (number, conversation)| {
+                    let done =
+                        conversation.and_then(|conversation| replay(engine, number, conversation, options, &mut rows));
+                    done.map(|()| rows).map_err(|error| (number, error))
+                });
+            failed.fetch_min(if rows.is_err() { *start } else { usize::MAX }, Ordering::Relaxed);
+        }
+    });
+    Ok(gather(shares.into_iter().map(|(_, rows)| rows).collect::<Result<_, _>>()?, threads))
+}
+
+fn in_parallel<T>(threads: usize, jobs: impl Iterator<Item = T> + Send, work: impl Fn(T) + Sync) {
+    let jobs = Mutex::new(jobs);
+    let drain = || std::iter::from_fn(|| jobs.lock().next()).for_each(&work);
+    std::thread::scope(|scope| {
+        // If the system has no thread to give, those that it gave do the work.
+        (1..threads).for_each(|_| drop(std::thread::Builder::new().spawn_scoped(scope, drain)));
+        drain();
+    });
+}
+
+fn gather(shares: Vec<Vec<Row>>, threads: usize) -> Batch {
+    let (mut all, mut total) = (Batch { offsets: vec![0], ..Batch::default() }, 0);
+    for row in shares.iter().flatten() {
+        total += row.ids.len();
+        all.conversation.push(row.conversation as u32);
+        all.tokens.push(row.tokens as u32);
+        all.reused.push(row.reused as u32);
+        all.epoch.push(row.epoch);
+        all.offsets.push(total as i64);
+    }
+    all.ids = vec![0; total];
+    let mut rest = &mut all.ids[..];
+    let places =
+        shares.into_iter().map(|rows| (rest.split_off_mut(..rows.iter().map(|row| row.ids.len()).sum()), rows));
+    in_parallel(threads, places, |(place, rows)| {
+        let mut place = place.unwrap_or_default();
+        for row in rows {
+            place.split_off_mut(..row.ids.len()).unwrap_or_default().copy_from_slice(&row.ids);
+        }
+    });
+    all
+}
+
+fn replay(
+    engine: &Arc<Engine>,
+    number: usize,
+    conversation: Conversation,
+    options: BatchOptions,
+    rows: &mut Vec<Row>,
+) -> Result<()> {
     let mut draft = Context::new(engine.clone(), options.clock).draft(Stamp::default());
     conversation.layer.iter().try_for_each(|layer| draft.set_layer(layer))?;
-    let mut out = Batch::default();
     let mut messages = conversation.messages.into_iter().enumerate().peekable();
+    let mut awaits_reply = false;
     loop {
-        let mut role = None;
         if let Some((place, message)) = messages.next() {
-            role = Some(message.role);
+            awaits_reply = if message.role.is_system() { awaits_reply } else { message.role != Role::Assistant };
             draft.add(vec![message]).map_err(|error| error.in_message(place))?;
         }
         let next = messages.peek().map(|(_, message)| message.role);
         let is_due = match options.every_turn {
-            true => matches!(role, Some(Role::User | Role::Tool)) && next.is_none_or(|next| next == Role::Assistant),
+            true => awaits_reply && next.is_none_or(|next| next == Role::Assistant),
             false => next.is_none(),
         };
         if is_due {
             let (prompt, _) = draft.serve(&Serving::default())?;
-            out.tokens.push(prompt.tokens() as u32);
-            out.reused.push(prompt.reused() as u32);
-            out.epoch.push(prompt.epoch());
-            if options.ids {
-                out.ids.extend(prompt.ids()?);
-                out.offsets.push(out.ids.len() as i64);
-            }
+            let ids = if options.ids { prompt.ids()?.clone() } else { Tape::default() };
+            rows.push(Row {
+                conversation: number,
+                tokens: prompt.tokens(),
+                reused: prompt.reused(),
+                epoch: prompt.epoch(),
+                ids,
+            });
             draft.discard_events();
         }
         if next.is_none() {
-            return Ok(out);
+            return Ok(());
         }
     }
 }

@@ -28,7 +28,7 @@ pub use batch::{Batch, BatchOptions, Conversation, batch};
 pub use context::{Commit, Context, Draft, Prompt, Serving, Summarized, Tally};
 pub use engine::Engine;
 pub use error::{Error, Result};
-pub use log::{Stamp, stored_settings};
+pub use log::{Shelf, Stamp, stored_settings};
 pub use message::{Content, Fields, Json, MAX_DEPTH, MAX_MESSAGE_BYTES, MAX_MESSAGE_VALUES, Message, Role};
 pub use model::Model;
 pub use settings::Settings;

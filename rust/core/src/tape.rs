@@ -4,7 +4,7 @@
 //! append claims the space that follows; any other copies itself to a new buffer first.
 
 use std::cell::UnsafeCell;
-use std::mem::MaybeUninit;
+use std::mem::{ManuallyDrop, MaybeUninit};
 use std::ops::Deref;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
@@ -36,7 +36,8 @@ pub struct Tape<T> {
 
 impl<T: Clone> Tape<T> {
     pub fn push(&mut self, item: T) {
-        self.append(vec![item]);
+        // SAFETY: the item is moved, and not dropped here.
+        unsafe { self.take_from(std::slice::from_ref(&*ManuallyDrop::new(item))) }
     }
 
     pub fn append(&mut self, mut items: Vec<T>) {
@@ -62,10 +63,10 @@ impl<T: Clone> Tape<T> {
                 && buffer.claimed.compare_exchange(self.len, end, Ordering::AcqRel, Ordering::Acquire).is_ok()
         };
         if !self.buffer.as_ref().is_some_and(claim) {
-            // Grows by a quarter rather than doubling: a server holds several tapes for each of many sessions.
-            let mut cells = Vec::with_capacity(end + end / 4 + 4);
-            cells.extend(self.iter().map(|item| UnsafeCell::new(MaybeUninit::new(item.clone()))));
-            cells.resize_with(cells.capacity(), || UnsafeCell::new(MaybeUninit::uninit()));
+            // Grows by an eighth rather than doubling: a server holds several tapes for each of many sessions.
+            let room = end + end / 8 + 4;
+            let mut cells = self.cells(room);
+            cells.resize_with(room, || UnsafeCell::new(MaybeUninit::uninit()));
             self.buffer = Some(Arc::new(Buffer { cells: cells.into(), claimed: AtomicUsize::new(end) }));
         }
         if let Some(buffer) = &self.buffer {
@@ -74,6 +75,21 @@ impl<T: Clone> Tape<T> {
             unsafe { target.copy_from_nonoverlapping(items.as_ptr(), items.len()) }
         }
         self.len = end;
+    }
+
+    /// The items for a new buffer of `room` cells: moved if no other tape has them, and otherwise cloned.
+    fn cells(&mut self, room: usize) -> Vec<UnsafeCell<MaybeUninit<T>>> {
+        if let Some(own) = self.buffer.as_mut().and_then(Arc::get_mut)
+            && *own.claimed.get_mut() == self.len
+        {
+            *own.claimed.get_mut() = 0;
+            let mut cells = std::mem::take(&mut own.cells).into_vec();
+            cells.reserve_exact(room - cells.len());
+            return cells;
+        }
+        let mut cells = Vec::with_capacity(room);
+        cells.extend(self.iter().map(|item| UnsafeCell::new(MaybeUninit::new(item.clone()))));
+        cells
     }
 }
 

@@ -45,7 +45,8 @@ impl<'a> Compactor<'a> {
     pub fn compact(&self, cause: Cause) -> Result<Outcome> {
         let (limits, slots) = (self.limits, self.slots(self.limits.slots));
         if self.engine.settings.strategy == Strategy::Full {
-            let window = Window { kept: self.state.len(), slots: self.slots(limits.room), ..Window::default() };
+            let slots = if limits.slots > 0 { self.slots(limits.room) } else { slots };
+            let window = Window { kept: self.state.len(), slots, ..Window::default() };
             return self.checked(self.outcome(window)?, "the messages of the full history");
         }
         let plan = self.plan(&slots)?;

@@ -40,7 +40,10 @@ impl Compactor<'_> {
                 return Ok(outcome);
             }
         }
-        self.checked(self.with_cut(bare)?, "the system prompt, the tools and the newest turn, cut as far as it can be,")
+        self.checked(
+            self.with_cut(bare)?,
+            "the system prompt, the tools and the newest turn, with its text cut but not its media or other fields,",
+        )
     }
 
     pub(super) fn checked(&self, outcome: Outcome, what: &'static str) -> Result<Outcome> {

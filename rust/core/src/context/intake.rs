@@ -104,8 +104,9 @@ impl Draft {
 /// Whether two messages say the same. SDKs differ in which empty fields they spell out.
 fn same(a: &Message, b: &Message) -> bool {
     let is_empty = |message: &Message| matches!(message.content, Content::Absent | Content::Null);
+    let is_blank = |value: &Json| value.is_null() || value.as_array().is_some_and(Vec::is_empty);
     let within =
-        |a: &Message, b: &Message| a.rest().all(|(name, value)| value.is_null() || b.field(name) == Some(value));
+        |a: &Message, b: &Message| a.rest().all(|(name, value)| is_blank(value) || b.field(name) == Some(value));
     a.role == b.role && (a.content == b.content || is_empty(a) && is_empty(b)) && within(a, b) && within(b, a)
 }
 

@@ -1,5 +1,6 @@
 //! A prompt that was served, and the account of what is in it and what is not.
 
+use std::borrow::Cow;
 use std::sync::{Arc, OnceLock};
 
 use serde::Serialize;
@@ -12,6 +13,7 @@ use crate::prompt::{View, blocks, is_masked, longest_text};
 use crate::settings::Limits;
 use crate::slots::Change;
 use crate::state::{Entry, Request, State};
+use crate::tape::Tape;
 
 pub struct Prompt {
     pub(super) engine: Arc<Engine>,
@@ -97,18 +99,18 @@ impl Prompt {
     }
 
     /// The rendered text, in UTF-8.
-    pub fn text(&self) -> Result<&[u8]> {
-        Ok(&self.rendered()?.encoded.text)
+    pub fn text(&self) -> Result<Cow<'_, [u8]>> {
+        Ok(self.rendered()?.text())
     }
 
-    pub fn ids(&self) -> Result<&[u32]> {
+    pub fn ids(&self) -> Result<&Tape<u32>> {
         Ok(&self.rendered()?.encoded.ids)
     }
 
     fn rendered(&self) -> Result<&View> {
         Some(&**self.view()?).filter(|view| view.has_text()).ok_or_else(|| {
             let model = &self.engine.settings.model;
-            Error::Model(format!("{model} is hosted and its prompt format is not public, so a prompt has messages but no text or token ids"))
+            Error::Model(format!("{model} is hosted and its prompt format is not public, so a prompt has messages but no text or token ids, and a batch needs ids=False"))
         })
     }
 

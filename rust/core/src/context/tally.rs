@@ -13,9 +13,10 @@ use crate::message::Role;
 use crate::prompt::blocks;
 use crate::state::{Cause, State};
 
-const NAMES: [&str; 11] = [
+const NAMES: [&str; 12] = [
     "messages",
     "rounds",
+    "epochs",
     "prompts",
     "prompt_rounds",
     "prompt_tokens",
@@ -58,6 +59,8 @@ struct Sizes {
 
 /// A prompt's sizes, which are counted on demand and from where an earlier prompt of its epoch got to.
 pub(super) struct Counted {
+    /// Whether a prompt of another epoch came before it.
+    opens_epoch: bool,
     earlier: Option<Sizes>,
     own: OnceLock<Sizes>,
 }
@@ -66,6 +69,7 @@ impl Counted {
     pub(super) fn after(previous: Option<&Prompt>, state: &State) -> Self {
         let extended = previous.filter(|p| p.state.epoch == state.epoch && Arc::ptr_eq(&p.state.window, &state.window));
         Self {
+            opens_epoch: previous.is_some_and(|p| p.state.epoch != state.epoch),
             earlier: extended.and_then(|p| p.counted.own.get().copied().or(p.counted.earlier)),
             own: OnceLock::new(),
         }
@@ -148,7 +152,8 @@ impl Tally {
         if let Some(prompt) = context.previous.as_ref().filter(|prompt| prompt.position == context.position) {
             let Layers { system, slots, summary, turns, notes } = prompt.layers()?;
             let (rounds, tokens, reused) = (prompt.rounds(), prompt.tokens(), prompt.reused());
-            amounts = [0, 0, 1, rounds, tokens, reused, system, slots, summary, turns, notes];
+            let epochs = usize::from(prompt.counted.opens_epoch);
+            amounts = [0, 0, epochs, 1, rounds, tokens, reused, system, slots, summary, turns, notes];
         }
         (amounts[0], amounts[1]) = (context.news.messages as usize, context.news.rounds as usize);
         for (total, amount) in self.0.iter().zip(amounts).filter(|&(_, amount)| amount > 0) {

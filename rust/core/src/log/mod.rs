@@ -1,6 +1,7 @@
 //! The bytes of a log: MessagePack arrays that end in a checksum. `docs/log-format.md` describes them.
 
 mod event;
+mod shelf;
 
 use serde::de::{DeserializeOwned, IgnoredAny};
 use serde::{Deserialize, Serialize};
@@ -11,6 +12,7 @@ use crate::message::MAX_DEPTH;
 use crate::settings::Settings;
 use crate::state::{Request, State};
 pub use event::Event;
+pub use shelf::Shelf;
 
 const FORMAT: u8 = 1;
 /// MessagePack's markers for an array of three items, for one of four, and for a 32-bit number.

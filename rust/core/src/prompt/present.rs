@@ -49,6 +49,10 @@ impl<'a> Presenter<'a> {
         self.finish();
         self.make_way(message.role);
         if message.calls().is_empty() {
+            // OpenAI refuses an empty list.
+            if message.field("tool_calls").is_some() {
+                message.rest_mut().shift_remove("tool_calls");
+            }
             if !self.quirks.empty_content && message.parts().is_empty() && message.text().trim().is_empty() {
                 message.content = Content::Text(FILLER.into());
             }

@@ -1,5 +1,6 @@
 //! A state's prompt, built on the one before where the epoch allows.
 
+use std::borrow::Cow;
 use std::sync::Arc;
 
 use super::present::Presenter;
@@ -79,10 +80,10 @@ impl View {
         let (skeleton, text_tokens) = match &self.fixed.counter {
             Counter::Exact(tokenizer, template) => {
                 let request = Request { messages: &messages, tools: &self.fixed.tools_value, clock: state.clock };
-                let framed = self.skeleton.framed(template, &self.fixed.frames, &request, &encoded.text);
-                let (skeleton, edit) =
-                    framed.map_or_else(|| self.skeleton.extend(template, &request, &encoded.text), Ok)?;
-                encoded.rewrite(tokenizer, edit.start, edit.tail())?;
+                let old = |bytes| self.encoded.ending(tokenizer, bytes);
+                let framed = self.skeleton.framed(template, &self.fixed.frames, &request, &old);
+                let (skeleton, edit) = framed.map_or_else(|| self.skeleton.extend(template, &request, &old), Ok)?;
+                encoded.rewrite(tokenizer, edit.dropped, edit.tail())?;
                 (skeleton, encoded.ids.len())
             }
             Counter::Hosted(hosted) => {
@@ -103,6 +104,12 @@ impl View {
             view.tokens = usage.correct(estimate, epoch);
         }
         Ok(view)
+    }
+
+    /// The rendered text, in UTF-8. It is empty for a hosted model.
+    pub fn text(&self) -> Cow<'_, [u8]> {
+        let Counter::Exact(tokenizer, _) = &self.fixed.counter else { return Cow::default() };
+        self.encoded.ending(tokenizer, usize::MAX)
     }
 
     pub fn has_text(&self) -> bool {

@@ -4,9 +4,9 @@
 
 use rustc_hash::FxHashMap;
 
+use super::index::{Index, Posting};
 use super::intent::{Intent, excerpt};
 use super::terms::terms;
-use super::{Chain, Index};
 
 /// A search reads the rarest terms of a query, and the newest postings of each.
 const MOST_TERMS: usize = 12;
@@ -31,7 +31,8 @@ pub(super) struct Search<'a> {
 }
 
 struct Known {
-    chain: Chain,
+    key: u32,
+    holders: u32,
     weight: f32,
     /// Whether only evicted messages have it.
     is_gone: bool,
@@ -57,13 +58,18 @@ impl<'a> Search<'a> {
         all.dedup_by_key(|term| term.key);
         let (mut known, mut total) = (Vec::with_capacity(all.len()), 0.0);
         for term in all {
-            let chain = index.chains.get(&term.key).copied();
-            let holders = chain.map_or(1, |chain| chain.messages);
+            let found = index.holders(term.key);
+            let holders = found.map_or(1, |(holders, _)| holders);
             let weight = term.weight * ((index.len() as f32 + 1.0) / (holders as f32 + 0.5)).ln();
             total += weight;
-            if let Some(chain) = chain {
-                let is_gone = index.postings(chain).next().is_some_and(|newest| newest.message() < evicted);
-                known.push(Known { chain, weight, is_gone, is_whole: term.weight >= 1.0 });
+            if let Some((_, newest)) = found {
+                known.push(Known {
+                    key: term.key,
+                    holders,
+                    weight,
+                    is_gone: newest < evicted,
+                    is_whole: term.weight >= 1.0,
+                });
             }
         }
         known.sort_by(|a, b| b.weight.total_cmp(&a.weight));
@@ -110,7 +116,7 @@ impl<'a> Search<'a> {
 
     /// The `most` best messages that have `share` of the query in terms that left the window, with their answers.
     fn brief(&self, share: f32, most_holders: u32, most: usize) -> Vec<usize> {
-        let gone = self.known.iter().filter(|term| term.is_gone && term.chain.messages <= most_holders);
+        let gone = self.known.iter().filter(|term| term.is_gone && term.holders <= most_holders);
         let needed = self.total * share;
         let may_match =
             gone.clone().any(|term| term.is_whole) && gone.clone().map(|term| term.weight).sum::<f32>() >= needed;
@@ -135,9 +141,8 @@ impl<'a> Search<'a> {
         let average = (self.index.total_length as f32 / self.index.len() as f32).max(1.0);
         let mut matches = Vec::new();
         for term in terms {
-            let evicted = self.index.postings(term.chain).skip_while(|posting| posting.message() >= self.evicted);
-            matches.extend(evicted.take(MOST_POSTINGS).map(|posting| {
-                let (message, frequency) = (posting.message(), posting.frequency());
+            let evicted = self.index.postings(term.key).skip_while(|posting| posting.message >= self.evicted);
+            matches.extend(evicted.take(MOST_POSTINGS).map(|Posting { message, frequency }| {
                 let length = f32::from(self.index.messages[message].length) / average;
                 let score = term.weight * frequency * (K1 + 1.0) / (frequency + K1 * (1.0 - B + B * length));
                 Match { message, score, shared: term.weight }

@@ -3,7 +3,6 @@
 use minijinja::syntax::SyntaxConfig;
 use minijinja::value::{Kwargs, Rest, ValueKind, from_args};
 use minijinja::{AutoEscape, Environment, Error, ErrorKind, State, Value};
-use regex::Regex;
 
 use super::python::{self, Style, is_space};
 use super::value;
@@ -17,18 +16,6 @@ fn invalid(detail: impl ToString) -> Error {
 
 pub fn syntax() -> Result<SyntaxConfig, Error> {
     SyntaxConfig::builder().trim_blocks(true).lstrip_blocks(true).build()
-}
-
-/// Rewrites what minijinja would read differently: line endings, and the `generation` tag, which only opens a scope.
-pub fn translate(source: &str) -> Result<String, Error> {
-    let markup = Regex::new(r"\|\s*(safe|e|escape)[\s)]*\+|\+\s*\(?[^\s+|(){}]+\s*\|\s*(safe|e|escape)\b");
-    if markup.expect("a valid pattern").is_match(source) {
-        return Err(invalid(
-            "`+` beside `|safe` or `|escape` makes Jinja2 escape HTML, which is not supported; use `~`",
-        ));
-    }
-    let generation = Regex::new(r"(\{%[-+]?\s*(?:end)?)generation(\s*[-+]?%\})").expect("a valid pattern");
-    Ok(generation.replace_all(&source.replace("\r\n", "\n").replace('\r', "\n"), "${1}with${2}").into_owned())
 }
 
 pub fn environment() -> Result<Environment<'static>, Error> {
@@ -46,6 +33,11 @@ pub fn environment() -> Result<Environment<'static>, Error> {
 
     env.add_filter("tojson", tojson);
     env.add_filter("string", string);
+    env.add_filter("indent", indent);
+    env.add_filter("e", escape);
+    env.add_filter("escape", escape);
+    // Its layout is not Python's, and an error is better than other tokens.
+    env.remove_filter("pprint");
     env.add_filter("trim", |value: &Value, chars: Option<&str>| strip(&string(value), "strip", chars));
     for name in ["length", "count"] {
         env.add_filter(name, |value: &Value| match value.len() {
@@ -78,15 +70,44 @@ fn strftime_now(state: &State, format: &str) -> Result<String, Error> {
     jiff::fmt::strtime::format(format, time).map_err(invalid)
 }
 
+fn escape(value: &Value) -> Value {
+    if value.is_safe() {
+        return value.clone();
+    }
+    let entities = [("&", "&amp;"), ("<", "&lt;"), (">", "&gt;"), ("'", "&#39;"), ("\"", "&#34;")];
+    Value::from_safe_string(entities.iter().fold(python::to_str(value), |text, (sign, name)| text.replace(sign, name)))
+}
+
+fn argument(positional: &[Value], named: &Kwargs, index: usize, name: &str) -> Option<Value> {
+    let given = positional.get(index).cloned().or_else(|| named.get::<Value>(name).ok());
+    given.filter(|value| !value.is_none() && !value.is_undefined())
+}
+
+/// A number of spaces, or the text itself.
+fn margin(width: Value) -> String {
+    width.as_usize().map_or_else(|| width.to_string(), |spaces| " ".repeat(spaces.min(256)))
+}
+
+fn indent(text: &str, positional: Rest<Value>, named: Kwargs) -> String {
+    let argument = |index, name| argument(&positional, &named, index, name);
+    let margin = margin(argument(0, "width").unwrap_or(4.into()));
+    let [first, blank] =
+        [(1, "first"), (2, "blank")].map(|(at, name)| argument(at, name).is_some_and(|on| on.is_true()));
+    let text = format!("{text}\n").replace("\r\n", "\n");
+    let ends_line = |c| matches!(c, '\n'..='\r' | '\x1c'..='\x1e' | '\u{85}' | '\u{2028}' | '\u{2029}');
+    let lines = text.split_terminator(ends_line).enumerate().map(|(number, line)| {
+        let is_moved = if number == 0 { first } else { blank || !line.is_empty() };
+        [if is_moved { &margin } else { "" }, line].concat()
+    });
+    lines.collect::<Vec<_>>().join("\n")
+}
+
 fn tojson(value: &Value, positional: Rest<Value>, named: Kwargs) -> Result<Value, Error> {
-    let argument = |index: usize, name: &str| {
-        let given = positional.get(index).cloned().or_else(|| named.get::<Value>(name).ok());
-        given.filter(|value| !value.is_none() && !value.is_undefined())
-    };
+    let argument = |index, name| argument(&positional, &named, index, name);
     let item = |pair: &Value, index| pair.get_item_by_index(index).map(|item| item.to_string());
     let style = Style {
         ensure_ascii: argument(0, "ensure_ascii").is_some_and(|flag| flag.is_true()),
-        indent: argument(1, "indent").map(|by| by.as_usize().map_or_else(|| by.to_string(), |n| " ".repeat(n.min(64)))),
+        indent: argument(1, "indent").map(margin),
         separators: argument(2, "separators")
             .map(|pair| Ok::<_, Error>((item(&pair, 0)?, item(&pair, 1)?)))
             .transpose()?,
@@ -116,6 +137,25 @@ fn method(state: &mut State, value: &Value, name: &str, args: &[Value]) -> Resul
         (Some(text), "removeprefix") => Ok(text.strip_prefix(from_args::<(&str,)>(args)?.0).unwrap_or(text).into()),
         (Some(text), "removesuffix") => Ok(text.strip_suffix(from_args::<(&str,)>(args)?.0).unwrap_or(text).into()),
         (Some(text), "split") if args.is_empty() => Ok(list(text.split(is_space).filter(|s| !s.is_empty()).collect())),
+        (Some(_), "split" | "rsplit") if args.last().is_some_and(Value::is_kwargs) => {
+            let (positional, named): (&[Value], Kwargs) = from_args(args)?;
+            let [separator, most] =
+                [(0, "sep"), (1, "maxsplit")].map(|(at, name)| argument(positional, &named, at, name));
+            method(state, value, name, &[separator.unwrap_or(().into()), most.unwrap_or((-1).into())])
+        }
+        (Some(text), "title") => {
+            let mut in_word = false;
+            let cased = |c: char| match std::mem::replace(&mut in_word, c.is_lowercase() || c.is_uppercase()) {
+                true => c.to_lowercase().to_string(),
+                false => c.to_uppercase().to_string(),
+            };
+            Ok(text.chars().map(cased).collect::<String>().into())
+        }
+        (_, "__getattr__" | "__getitem__") => {
+            let found = value.get_attr(from_args::<(&str,)>(args)?.0)?;
+            let is_method = value::is_dict(value) && (name == "__getattr__" || found.is_undefined());
+            Ok(if is_method { value::method() } else { found })
+        }
         (Some(text), "rsplit") => {
             let (separator, most): (&str, Option<i64>) = from_args(args)?;
             let pieces = most.and_then(|most| usize::try_from(most).ok()).map_or(usize::MAX, |most| most + 1);

@@ -62,7 +62,9 @@ impl Copied {
 
 #[derive(PartialEq)]
 pub struct Frame {
-    pub dropped: Vec<u8>,
+    /// What follows the last old text, and how many of its last bytes go.
+    pub ending: Vec<u8>,
+    pub dropped: usize,
     /// One more than there are new messages.
     pub pieces: Vec<Vec<u8>>,
 }
@@ -123,7 +125,8 @@ impl Frames {
         let (old_probes, new_probes) = probes.split_at(roles.len() - new);
         let from = after.floor_char_boundary(common_prefix(before.as_bytes(), after.as_bytes()));
         // Only what follows the last old message may change.
-        before[..from].contains(old_probes.last()?).then_some(())?;
+        let ending = before.rsplit_once(old_probes.last()?)?.1;
+        let dropped = Some(before.len() - from).filter(|&dropped| dropped <= ending.len())?;
         let (mut pieces, mut rest) = (Vec::new(), &after[from..]);
         for probe in new_probes {
             let piece;
@@ -131,8 +134,11 @@ impl Frames {
             pieces.push(piece);
         }
         pieces.push(rest);
-        let is_constant = pieces.iter().chain([&&before[from..]]).all(|piece| !piece.contains([OPEN, CLOSE, '·']));
-        is_constant
-            .then(|| Frame { dropped: before[from..].into(), pieces: pieces.into_iter().map(Into::into).collect() })
+        let is_constant = pieces.iter().chain([&ending]).all(|piece| !piece.contains([OPEN, CLOSE, '·']));
+        is_constant.then(|| Frame {
+            ending: ending.into(),
+            dropped,
+            pieces: pieces.into_iter().map(Into::into).collect(),
+        })
     }
 }

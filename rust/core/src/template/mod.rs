@@ -6,6 +6,7 @@ mod locality;
 mod python;
 mod quirks;
 mod skeleton;
+mod translate;
 mod value;
 
 use std::collections::BTreeMap;
@@ -74,16 +75,18 @@ fn failed(error: minijinja::Error) -> Error {
 impl Template {
     /// `arguments` are the template's other variables: special tokens, and switches such as `enable_thinking`.
     pub fn new(source: &str, arguments: &Fields) -> Result<Self> {
-        let source = dialect::translate(source).map_err(failed)?;
+        let source = translate::normalized(source).map_err(failed)?;
         let arguments: BTreeMap<_, _> = arguments.iter().map(|(name, json)| (name.clone(), from_json(json))).collect();
         let mut env = dialect::environment().map_err(failed)?;
         env.add_global("documents", ());
         arguments.iter().for_each(|(name, value)| env.add_global(name.clone(), value.clone()));
-        env.add_template_owned(NAME, source.clone()).map_err(failed)?;
+        translate::with_python_lookups(&source)
+            .and_then(|source| env.add_template_owned(NAME, source))
+            .map_err(failed)?;
 
         let tree =
             dialect::syntax().and_then(|syntax| minijinja::machinery::parse(&source, NAME, syntax)).map_err(failed)?;
-        let [local, local_without_calls] = [true, false].map(|calls| locality::read(&tree, &arguments, calls));
+        let [local, local_without_calls] = [true, false].map(|calls| locality::read(&source, &tree, &arguments, calls));
         let mut template = Self { env, quirks: Quirks::default(), local, local_without_calls, copied: None };
         template.quirks = Quirks::of(&template);
         if !template.skeleton_agrees(true) {
@@ -107,7 +110,7 @@ impl Template {
     }
 
     fn value(&self, message: &Message) -> Value {
-        value::from_message(message, self.quirks.parts[message.role as usize])
+        value::from_message(message, self.quirks.parts[message.role as usize], self.quirks.parsed_arguments)
     }
 
     pub fn render(&self, request: &Request) -> Result<String> {
@@ -115,6 +118,10 @@ impl Template {
     }
 
     fn render_values(&self, request: &Request, messages: Vec<Value>) -> Result<String> {
+        if messages.is_empty() {
+            // `transformers` refuses to render nothing, and many templates fail on it.
+            return Ok(String::new());
+        }
         let root = Root { messages: messages.into(), tools: request.tools.clone(), clock: request.clock };
         self.env.get_template(NAME).and_then(|template| template.render(Value::from_object(root))).map_err(failed)
     }
@@ -137,8 +144,9 @@ impl Template {
             }
             let request = Request { messages: &messages, tools: &tools, clock: 0 };
             let Ok(whole) = self.render(&request) else { return true };
-            match skeleton.extend(self, &request, text.as_bytes()) {
-                Ok((next, edit)) if [&text.as_bytes()[..edit.start], edit.tail()].concat() == whole.as_bytes() => {
+            let old = text.as_bytes();
+            match skeleton.extend(self, &request, &|bytes| old[old.len().saturating_sub(bytes)..].into()) {
+                Ok((next, edit)) if [&old[..old.len() - edit.dropped], edit.tail()].concat() == whole.as_bytes() => {
                     (skeleton, text) = (next, whole);
                 }
                 _ => return false,

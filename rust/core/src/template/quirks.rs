@@ -23,6 +23,8 @@ pub struct Quirks {
     pub parallel_calls: bool,
     pub any_call_id: bool,
     pub any_arguments: bool,
+    /// Arguments as a dict, and not as the text that they came in.
+    pub parsed_arguments: bool,
     /// By role: content as a string.
     pub text: [bool; 5],
     /// By role: content as a list of parts.
@@ -46,6 +48,7 @@ impl Default for Quirks {
             parallel_calls: true,
             any_call_id: true,
             any_arguments: true,
+            parsed_arguments: true,
             text: [true; 5],
             parts: [true; 5],
         }
@@ -82,7 +85,7 @@ impl Probe<'_> {
             if as_parts(message.role) && !message.text().is_empty() {
                 message.content = Content::Parts(vec![text_part(&message.text())].into());
             }
-            value::from_message(&message, true)
+            value::from_message(&message, true, self.quirks.parsed_arguments)
         });
         self.template.render_values(&Request { messages, tools: &tools, clock: 0 }, values.collect()).ok()
     }
@@ -144,6 +147,10 @@ impl Quirks {
         use Role::{Assistant, Developer, System, Tool, User};
         let mut probe = Probe { template, quirks: Self::default() };
         for role in [User, Assistant, System, Developer, Tool] {
+            if role == Tool && probe.with_calls(&[(ID, ARGUMENTS)], &[]).is_none() {
+                probe.quirks.parsed_arguments = false;
+                probe.quirks.parsed_arguments = probe.with_calls(&[(ID, ARGUMENTS)], &[]).is_none();
+            }
             let parts = probe.takes(role, true);
             probe.quirks.text[role as usize] = !parts || probe.takes(role, false);
             probe.quirks.parts[role as usize] = parts;

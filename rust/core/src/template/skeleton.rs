@@ -11,10 +11,10 @@ use std::sync::Arc;
 use minijinja::Value;
 use rustc_hash::{FxHashMap, FxHasher};
 
-use super::locality::Tests;
+use super::locality::{Tests, is_word};
 use super::{Frames, Request, Template};
 use crate::error::Result;
-use crate::message::{Content, Json, Message, Role};
+use crate::message::{Content, Json, Message, REASONING_FIELDS, Role};
 use crate::tape::common_prefix;
 
 /// How many messages stay at each end.
@@ -40,19 +40,25 @@ pub struct Skeleton {
     /// The rendering of the bones, if the last turn left it at hand.
     text: Option<Arc<str>>,
     thinned_to: usize,
+    /// Whether frames made it, so that the template is known only to copy each of its turns.
+    is_framed: bool,
 }
 
-/// A change to the prompt's text: from byte `start` on it is `text[from..]`.
+/// Gives so many last bytes of the prompt's text so far, or all of it if it has fewer.
+pub type Ending<'a> = &'a dyn Fn(usize) -> Cow<'a, [u8]>;
+
+/// A change to the prompt's text: `text[from..]` takes the place of its last `dropped` bytes.
 pub struct Edit {
-    pub start: usize,
+    pub dropped: usize,
     text: Vec<u8>,
     from: usize,
 }
 
 impl Edit {
-    fn between(old: &[u8], text: String) -> Self {
-        let start = common_prefix(old, text.as_bytes());
-        Self { start, text: text.into(), from: start }
+    fn between(old: Ending, text: String) -> Self {
+        let old = old(usize::MAX);
+        let from = common_prefix(&old, text.as_bytes());
+        Self { dropped: old.len() - from, text: text.into(), from }
     }
 
     pub fn tail(&self) -> &[u8] {
@@ -79,10 +85,20 @@ impl Tests {
             Json::Number(number) => number.as_u64().map(|number| number.min(2)).hash(hasher),
             Json::String(text) => self.hash_text(text, hasher),
             Json::Array(items) => items.iter().for_each(|item| self.hash_json(item, hasher)),
-            Json::Object(fields) => fields.iter().for_each(|(key, item)| {
-                key.hash(hasher);
-                self.hash_json(item, hasher);
-            }),
+            Json::Object(fields) => {
+                fields.len().min(2).hash(hasher);
+                self.hash_fields(fields.iter(), hasher);
+            }
+        }
+    }
+
+    fn hash_fields<'a>(&self, fields: impl Iterator<Item = (&'a String, &'a Json)>, hasher: &mut FxHasher) {
+        for (name, value) in fields {
+            if REASONING_FIELDS.contains(&&**name) || name.split(|c| !is_word(c)).all(|word| self.words.contains(word))
+            {
+                name.hash(hasher);
+                self.hash_json(value, hasher);
+            }
         }
     }
 
@@ -102,10 +118,7 @@ impl Tests {
             self.hash_text(text, &mut hasher);
         }
         message.parts().iter().for_each(|part| self.hash_json(part, &mut hasher));
-        for (name, value) in message.rest() {
-            name.hash(&mut hasher);
-            self.hash_json(value, &mut hasher);
-        }
+        self.hash_fields(message.rest(), &mut hasher);
         hasher.finish()
     }
 }
@@ -128,8 +141,8 @@ impl Skeleton {
         self.bones.last().map_or(0, |bone| bone.index + 1)
     }
 
-    /// Renders `request`, whose messages extend those that this skeleton has seen. `old` is the prompt's text so far.
-    pub fn extend(&self, template: &Template, request: &Request, old: &[u8]) -> Result<(Self, Edit)> {
+    /// Renders `request`, whose messages extend those that this skeleton has seen.
+    pub fn extend(&self, template: &Template, request: &Request, old: Ending) -> Result<(Self, Edit)> {
         let messages = request.messages;
         let with_calls = || {
             let mut news = self.bones.iter().map(|bone| &messages[bone.index]).chain(&messages[self.seen()..]);
@@ -152,10 +165,11 @@ impl Skeleton {
     }
 
     /// What `extend` gives, without rendering, if every turn in the skeleton and every new one is plain.
-    pub fn framed(&self, template: &Template, frames: &Frames, request: &Request, old: &[u8]) -> Option<(Self, Edit)> {
+    pub fn framed(&self, template: &Template, frames: &Frames, request: &Request, old: Ending) -> Option<(Self, Edit)> {
         let (copied, messages) = (template.copied.as_ref()?, request.messages);
         let (turns, news) = (self.bones.get(frames.lead..)?, &messages[self.seen()..]);
-        let is_plain = frames.lead <= END && !turns.is_empty() && turns.iter().all(|bone| bone.is_plain);
+        let is_copied = |bone: &Bone| bone.is_plain && copied.text(&messages[bone.index]).is_some();
+        let is_plain = frames.lead <= END && !turns.is_empty() && (self.is_framed || turns.iter().all(is_copied));
         if !is_plain || turns.len() + news.len() > Frames::MAX_ROLES {
             return None;
         }
@@ -163,22 +177,29 @@ impl Skeleton {
         let roles: Vec<_> =
             turns.iter().map(|bone| &messages[bone.index]).chain(news).map(|message| message.role).collect();
         let frame = frames.get(template, request, &roles, news.len())?;
-        let start = old.strip_suffix(&frame.dropped[..])?.len();
+        // The real prompt must end as that of the probes did, from its last text on.
+        let last = messages[self.seen() - 1].text();
+        old(last.len() + frame.ending.len()).strip_suffix(&frame.ending[..])?.strip_suffix(last.as_bytes())?;
 
         let pieces = frame.pieces.iter().zip(texts.iter().chain([&""]));
-        let text = pieces.flat_map(|(piece, text)| [piece, text.as_bytes()]).collect::<Vec<_>>().concat();
+        let mut text = Vec::with_capacity(pieces.clone().map(|(piece, own)| piece.len() + own.len()).sum());
+        pieces.flat_map(|(piece, own)| [piece, own.as_bytes()]).for_each(|bytes| text.extend_from_slice(bytes));
         let added = (self.seen()..).zip(news).map(|(index, message)| Bone::plain(index, message.role));
         let bones = self.bones.iter().cloned().chain(added).collect();
-        Some((Self::new(messages, bones, None, self.thinned_to), Edit { start, text, from: 0 }))
+        Some((
+            Self { is_framed: true, ..Self::new(messages, bones, None, self.thinned_to) },
+            Edit { dropped: frame.dropped, text, from: 0 },
+        ))
     }
 
     fn new(messages: &[Message], bones: Vec<Bone>, text: Option<&[u8]>, thinned_to: usize) -> Self {
         let text = || text.and_then(|text| str::from_utf8(text).ok()).map(Arc::from);
         if bones.len() < thinned_to + SLACK {
-            return Self { bones, text: text(), thinned_to };
+            return Self { bones, text: text(), thinned_to, is_framed: false };
         }
         let thin = thin(&bones, messages);
-        Self { thinned_to: thin.len(), text: if thin.len() == bones.len() { text() } else { None }, bones: thin }
+        let text = if thin.len() == bones.len() { text() } else { None };
+        Self { thinned_to: thin.len(), text, bones: thin, is_framed: false }
     }
 
     fn splice(
@@ -187,15 +208,15 @@ impl Skeleton {
         tests: &Tests,
         request: &Request,
         bones: &[Bone],
-        old: &[u8],
+        old: Ending,
     ) -> Option<Edit> {
         let before = self.text.clone().or_else(|| render(template, request, &self.bones).ok().map(Arc::from))?;
         let text = render(template, request, bones).ok()?.into_bytes();
         let from = common_prefix(before.as_bytes(), &text);
-        let removed = &before.as_bytes()[from..];
-        let in_tail = removed.is_empty()
-            || (old.ends_with(removed) && from >= self.tail_start(template, tests, request, before.as_bytes())?);
-        in_tail.then(|| Edit { start: old.len() - removed.len(), text, from })
+        let dropped = before.len() - from;
+        let is_real = |tail: usize| tail <= from && *old(before.len() - tail) == before.as_bytes()[tail..];
+        let in_tail = dropped == 0 || is_real(self.tail_start(template, tests, request, before.as_bytes())?);
+        in_tail.then_some(Edit { dropped, text, from })
     }
 
     /// A byte of the skeleton's text that is past the last gap. It is found by altering the first message there.

@@ -7,7 +7,7 @@ use std::fmt;
 use std::sync::{Arc, OnceLock};
 
 use jiter::JsonValue;
-use minijinja::value::{DynObject, Enumerator, Object, ObjectRepr};
+use minijinja::value::{DynObject, Enumerator, Object, ObjectRepr, ValueKind};
 use minijinja::{Error, Value};
 
 use super::python::{self, Style};
@@ -62,11 +62,21 @@ impl Object for Data {
     }
 }
 
-/// An integer too wide for the engine, which can still be printed.
-#[derive(Debug)]
-struct Digits(String);
+pub fn is_dict(value: &Value) -> bool {
+    let is_data = value.downcast_object_ref::<Data>().is_some() || value.downcast_object_ref::<Plain>().is_some();
+    is_data && value.kind() == ValueKind::Map
+}
 
-impl Object for Digits {
+/// A dict's method that is looked up and not called.
+pub fn method() -> Value {
+    Value::from_object(Opaque("<built-in method>".into()))
+}
+
+/// Something that can only be printed, such as an integer too wide for the engine.
+#[derive(Debug)]
+struct Opaque(String);
+
+impl Object for Opaque {
     fn repr(self: &Arc<Self>) -> ObjectRepr {
         ObjectRepr::Plain
     }
@@ -120,7 +130,7 @@ fn from_parsed(json: &JsonValue) -> Value {
         JsonValue::Bool(flag) => (*flag).into(),
         JsonValue::Int(number) => (*number).into(),
         JsonValue::BigInt(number) => {
-            i128::try_from(number).map_or_else(|_| Value::from_object(Digits(number.to_string())), Value::from)
+            i128::try_from(number).map_or_else(|_| Value::from_object(Opaque(number.to_string())), Value::from)
         }
         JsonValue::Float(number) => (*number).into(),
         JsonValue::Str(text) => text.as_ref().into(),
@@ -149,8 +159,8 @@ fn from_call(call: &Json) -> Value {
     object_with(call, "function", |function| object_with(function, "arguments", arguments))
 }
 
-/// With `takes_parts` false, a list of parts is shown as its text.
-pub fn from_message(message: &Message, takes_parts: bool) -> Value {
+/// With `takes_parts` false, a list of parts is shown as its text. With `parses` false, so are a call's arguments.
+pub fn from_message(message: &Message, takes_parts: bool, parses: bool) -> Value {
     let content = match &message.content {
         Content::Text(text) => text.clone().into(),
         Content::Parts(parts) if takes_parts => data(parts.iter().map(from_json).collect::<Vec<_>>().into()),
@@ -162,7 +172,9 @@ pub fn from_message(message: &Message, takes_parts: bool) -> Value {
     }
     let reasoning = REASONING_FIELDS.iter().find_map(|name| message.field(name)).map(from_json);
     let rest = rest.map(|(name, value)| match name.as_str() {
-        "tool_calls" => ("tool_calls", data(message.calls().iter().map(from_call).collect::<Vec<_>>().into())),
+        "tool_calls" if parses => {
+            ("tool_calls", data(message.calls().iter().map(from_call).collect::<Vec<_>>().into()))
+        }
         name => (name, from_json(value)),
     });
     let fields = (reasoning.clone().map(|reasoning| ("thinking", reasoning)).into_iter())

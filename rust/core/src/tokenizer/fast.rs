@@ -4,6 +4,7 @@
 
 use tk_encode::pipeline::{EncodeOptions, Override, PipelineToken, PipelineTokenizer};
 use tk_encode::utils::{Grammar, recognize};
+use unicode_normalization_alignments::{UnicodeNormalization, is_nfc};
 
 use super::{Added, steps};
 use crate::message::Json;
@@ -14,6 +15,8 @@ const PROBE: &str = "It's 12345.678, isn't IT'LL  do?\r\n\n\t x  \n 我要退订
 pub struct Fast {
     pipeline: PipelineTokenizer,
     options: EncodeOptions,
+    /// Whether the file normalizes. The pipeline does not: text that is not in NFC already goes to the reference.
+    normalizes: bool,
 }
 
 /// Whether the file splits text by one of the GPT patterns and then maps its bytes, adding nothing.
@@ -45,6 +48,22 @@ fn is_settled(c: char) -> bool {
     matches!(c, '\0'..='\u{7ef}' | '\u{1e00}'..='\u{d7ff}' | '\u{ff00}'..='\u{ffff}' | '\u{1f000}'..='\u{1faff}')
 }
 
+/// Whether the text is surely settled and in NFC: Latin without combining marks, Chinese, and their punctuation.
+fn is_everyday(text: &[u8]) -> bool {
+    let is_odd = |((&lead, &second), &third): ((&u8, &u8), &u8)| {
+        // Without branches, so that it is vectorized. The ranges start at U+4000, U+2010, U+3000 and U+FF00.
+        let is_known = (lead < 0xcc)
+            | (0xe4..=0xed).contains(&lead)
+            | (lead == 0xe2) & (second == 0x80) & (third >= 0x90)
+            | (lead == 0xe3) & (second == 0x80) & (third < 0xaa)
+            | (lead == 0xef) & (second >= 0xbc);
+        !is_known
+    };
+    let [_, seconds @ ..] = text else { return true };
+    let triples = text.iter().zip(seconds).zip(seconds.get(1..).unwrap_or_default());
+    !triples.map(is_odd).fold(false, |a, b| a | b) && text.iter().rev().take(2).all(|&byte| byte < 0xcc)
+}
+
 impl Fast {
     pub fn new(mut file: Json, added: &[Added], reference: &tokenizers::Tokenizer) -> Option<Self> {
         let model = &file["model"];
@@ -57,17 +76,18 @@ impl Fast {
         if !plain {
             return None;
         }
+        let normalizes = !file["normalizer"].take().is_null();
         file["post_processor"] = Json::Null;
         tk_convert::canonicalize_value(&mut file).ok()?;
         let pipeline = std::panic::catch_unwind(|| tk_serialize::from_json(&file.to_string()).ok()).ok()??;
         let options =
             EncodeOptions { padding: Override::Off, truncation: Override::Off, ..EncodeOptions::no_specials() };
-        let fast = Self { pipeline, options };
+        let fast = Self { pipeline, options, normalizes };
 
         let bytes = (0..=0x7ff).filter_map(char::from_u32).collect();
         let tokens = added.iter().map(|token| format!("a {0} {0}\n{0}{0}b", token.content));
         let agrees = |text: String| {
-            let mut ids = Vec::new();
+            let (mut ids, text) = (Vec::new(), text.nfc().map(|(c, _)| c).collect::<String>());
             fast.encode_any(&text, &mut ids) && reference.encode_fast(text, false).is_ok_and(|e| e.get_ids() == ids)
         };
         [PROBE.to_owned(), bytes].into_iter().chain(tokens).all(agrees).then_some(fast)
@@ -75,7 +95,9 @@ impl Fast {
 
     /// Appends the ids of `text`, or returns false if the reference must encode it.
     pub fn encode(&self, text: &str, ids: &mut Vec<u32>) -> bool {
-        (text.is_ascii() || text.chars().all(is_settled)) && self.encode_any(text, ids)
+        let is_usable =
+            is_everyday(text.as_bytes()) || text.chars().all(is_settled) && (!self.normalizes || is_nfc(text));
+        is_usable && self.encode_any(text, ids)
     }
 
     fn encode_any(&self, text: &str, ids: &mut Vec<u32>) -> bool {
@@ -85,5 +107,22 @@ impl Fast {
             ids.extend_from_slice(PipelineToken::cast_slice(&tokens));
         }
         done
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use unicode_normalization_alignments::char::canonical_combining_class;
+    use unicode_normalization_alignments::{IsNormalized, is_nfc_quick};
+
+    use super::*;
+
+    #[test]
+    fn everyday_characters_are_settled_and_stable_in_any_company() {
+        for c in ('\0'..=char::MAX).filter(|c| is_everyday(c.to_string().as_bytes())) {
+            let is_stable = is_nfc_quick([c].into_iter()) == IsNormalized::Yes && canonical_combining_class(c) == 0;
+            assert!(is_settled(c) && is_stable, "{c:?}");
+        }
+        assert!(is_everyday("Café — 我要退货，好吗？。".as_bytes()));
     }
 }

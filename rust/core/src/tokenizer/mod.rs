@@ -3,6 +3,7 @@
 mod cuts;
 mod encoded;
 mod fast;
+mod spellings;
 
 use serde::Deserialize;
 
@@ -11,6 +12,7 @@ use crate::message::Json;
 use cuts::Cuts;
 pub use encoded::Encoded;
 use fast::Fast;
+use spellings::Spellings;
 
 /// A token that is matched in the text before the model's own splitting.
 #[derive(Debug, Clone, Default, Deserialize)]
@@ -28,6 +30,7 @@ pub struct Tokenizer {
     reference: tokenizers::Tokenizer,
     fast: Option<Fast>,
     cuts: Cuts,
+    spellings: Option<Spellings>,
     added: Vec<Added>,
     fingerprint: u64,
 }
@@ -58,7 +61,8 @@ impl Tokenizer {
         let by_words = fast::splits_like_gpt(&file);
         let cuts = Cuts::new(&added, by_words)?;
         let fast = by_words.then(|| Fast::new(file, &added, &reference)).flatten();
-        Ok(Self { reference, fast, cuts, added, fingerprint })
+        let spellings = by_words.then(|| Spellings::new(&reference));
+        Ok(Self { reference, fast, cuts, spellings, added, fingerprint })
     }
 
     pub fn added(&self) -> &[Added] {

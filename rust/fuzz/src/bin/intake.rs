@@ -117,7 +117,7 @@ fuzz_target!(|input: (bool, Vec<Call>)| {
         }
     }
     let rebuilt = session.read(&session.records).unwrap();
-    let forms = |prompt: &Arc<Prompt>| (prompt.messages().unwrap().to_vec(), prompt.ids().ok().map(<[_]>::to_vec));
+    let forms = |prompt: &Arc<Prompt>| (prompt.messages().unwrap().to_vec(), prompt.ids().ok().map(|ids| ids.to_vec()));
     assert_eq!(rebuilt.prompt().map(forms), session.context.prompt().map(forms));
 });
 

@@ -2,7 +2,7 @@
 
 use minijinja::machinery::ast::{BinOpKind, Call, CallArg, CompareOpKind, Expr};
 
-use super::taint::{DATA, LIST, NAMESPACE, POSITION, Taint};
+use super::taint::{DATA, DERIVED, LIST, NAMESPACE, POSITION, Taint};
 use super::{Reader, callee, is_string};
 
 /// Filters, methods and tests whose result for a text follows from its type, or from a probe and their arguments.
@@ -11,8 +11,13 @@ const PREDICTABLE: &str = "boolean capitalize count d default defined dictsort e
     rejectattr replace rsplit rstrip safe select selectattr sequence split startswith string strip title tojson trim \
     true undefined upper values";
 
-fn is_predictable(name: &str) -> bool {
-    PREDICTABLE.split(' ').any(|known| known == name)
+/// Those that pass a value on, or tell of it only what the kind of its message does.
+const FAITHFUL: &str = "boolean count d default defined dictsort endswith eq equalto false float get integer items \
+    iterable keys length list mapping ne none number reject rejectattr safe select selectattr sequence startswith \
+    string true undefined values";
+
+fn is_among(names: &str, name: &str) -> bool {
+    names.split(' ').any(|known| known == name)
 }
 
 impl<'t> Reader<'t> {
@@ -35,11 +40,11 @@ impl<'t> Reader<'t> {
             Expr::Map(map) => self.all(map.keys.iter().chain(&map.values)),
             Expr::UnaryOp(op) => match self.expression(&op.expr) {
                 value if matches!(op.op, minijinja::machinery::ast::UnaryOpKind::Neg) => value,
-                value => Taint { sources: value.sources, ..Taint::default() },
+                value => Taint { sources: value.sources, ..Taint::of(value.flags & DERIVED) },
             },
             Expr::IfExpr(choice) => {
-                self.expression(&choice.test_expr);
-                self.all(std::iter::once(&choice.true_expr).chain(&choice.false_expr))
+                let test = Taint::of(self.expression(&choice.test_expr).flags & DERIVED);
+                self.all(std::iter::once(&choice.true_expr).chain(&choice.false_expr)).join(test)
             }
             Expr::GetAttr(get) => self.field(&get.expr, get.name),
             Expr::GetItem(get) => match &get.subscript_expr {
@@ -58,20 +63,21 @@ impl<'t> Reader<'t> {
                 self.operate(op.op, left, right)
             }
             Expr::Compare(chain) => {
-                let mut left = self.expression(&chain.expr);
+                let (mut left, mut verdict) = (self.expression(&chain.expr), Taint::default());
                 for link in &chain.ops {
                     let right = self.expression(&link.expr);
                     let within = matches!(link.op, CompareOpKind::In | CompareOpKind::NotIn);
-                    self.operate(if within { BinOpKind::In } else { BinOpKind::Eq }, left, right.clone());
+                    let op = if within { BinOpKind::In } else { BinOpKind::Eq };
+                    verdict = verdict.join(self.operate(op, left, right.clone()));
                     left = right;
                 }
-                Taint::default()
+                verdict
             }
             Expr::Test(test) => {
-                let (value, args) = (self.expression(&test.expr), self.arguments(&test.args));
+                let (mut value, args) = (self.expression(&test.expr), self.arguments(&test.args));
                 self.forbid(value.has(POSITION) && matches!(test.name, "odd" | "even" | "divisibleby"));
-                if value.has(DATA) && (!is_predictable(test.name) || matches!(test.name, "lower" | "upper")) {
-                    self.tests.constants = None;
+                if value.has(DATA) && !is_among(FAITHFUL, test.name) {
+                    (self.tests.constants, value.flags) = (None, value.flags | DERIVED);
                 }
                 self.operate(BinOpKind::Eq, value, args)
             }
@@ -97,7 +103,9 @@ impl<'t> Reader<'t> {
             attribute.sources.insert(name.into());
             return attribute;
         }
-        if name == "role" && value.has(DATA) { Taint::default() } else { value }
+        // A text has no fields, so what was indexed to get here was a list.
+        let flags = if value.has(DATA) { value.flags & !DERIVED } else { value.flags };
+        if name == "role" && value.has(DATA) { Taint::default() } else { Taint { flags, ..value } }
     }
 
     fn index(&mut self, of: &'t Expr<'t>, by: impl IntoIterator<Item = &'t Expr<'t>>) -> Taint {
@@ -109,7 +117,7 @@ impl<'t> Reader<'t> {
                 // A long slice of a text, or a text as the key of a table.
                 self.inspects((!value.has(DATA)).then(|| value.strings.clone()));
             }
-            value.flags |= key.flags;
+            value.flags |= key.flags | if value.has(DATA) { DERIVED } else { 0 };
         }
         value
     }
@@ -120,13 +128,18 @@ impl<'t> Reader<'t> {
         if matches!(op, In) && right.has(DATA | LIST) {
             self.tests.contained.extend(left.strings.iter().cloned());
         }
+        if matches!(op, In) && left.has(DERIVED) && right.strings.iter().any(|text| text.chars().nth(1).is_some()) {
+            // A piece of a text may be found inside a constant that the text does not contain.
+            self.tests.constants = None;
+        }
         // A skeleton keeps two messages of each kind, so it can tell none, one and more apart.
         let most = if matches!(op, Gte | Lt) && left.size < 2 { 2 } else { 1 };
         let mut all = left.join(right);
-        if all.has(DATA) && !matches!(op, Add | Concat | ScAnd | ScOr) {
+        if all.has(DATA | LIST) && !matches!(op, Add | Concat | ScAnd | ScOr) {
             let by_content =
                 matches!(op, Eq | Ne | In) || matches!(op, Lt | Lte | Gt | Gte | Sub) && all.strings.is_empty();
             self.inspects(by_content.then(|| all.strings.clone()));
+            all.flags |= if by_content { 0 } else { DERIVED };
         }
         match op {
             Eq | Ne | Lt | Lte | Gt | Gte | In => {
@@ -134,7 +147,7 @@ impl<'t> Reader<'t> {
                 if all.has(DATA | LIST) {
                     self.tests.equal.extend(all.strings);
                 }
-                return Taint::default();
+                return Taint::of(all.flags & DERIVED);
             }
             ScAnd | ScOr => all.sources.clear(),
             Concat => {}
@@ -148,8 +161,19 @@ impl<'t> Reader<'t> {
     }
 
     /// Applies a filter or a method.
-    fn apply(&mut self, name: &str, value: Taint, args: Taint) -> Taint {
+    fn apply(&mut self, name: &str, mut value: Taint, args: Taint) -> Taint {
         if value.has(DATA | LIST) {
+            // A kind tells of a text with and without the blanks around it, but not which blanks they are.
+            let has_blank = args.strings.iter().any(|text| text.trim().is_empty());
+            let is_faithful = match name {
+                "strip" | "trim" => args.strings.is_empty(),
+                "startswith" | "endswith" => !has_blank,
+                "first" | "last" | "reverse" => value.has(LIST),
+                "map" => !args.strings.iter().any(|filter| is_among(PREDICTABLE, filter)),
+                _ => is_among(FAITHFUL, name),
+            };
+            self.forbid(value.has(LIST) && value.has(DERIVED) && is_among("select reject selectattr rejectattr", name));
+            value.flags |= if is_faithful { 0 } else { DERIVED };
             let strings = args.strings.iter().cloned();
             match name {
                 "strip" | "lstrip" | "rstrip" | "trim" => {
@@ -157,7 +181,8 @@ impl<'t> Reader<'t> {
                     self.inspects(Some(chars.into_iter().map(String::from)));
                 }
                 "get" | "default" | "d" | "join" | "tojson" | "indent" => {}
-                _ => self.inspects((is_predictable(name) && name != "float").then_some(strings)),
+                "split" | "rsplit" if args.strings.is_empty() => self.tests.constants = None,
+                _ => self.inspects((is_among(PREDICTABLE, name) && name != "float").then_some(strings)),
             }
             match name {
                 "startswith" | "endswith" | "split" | "rsplit" | "find" | "rfind" | "count" | "partition" => {
@@ -171,7 +196,12 @@ impl<'t> Reader<'t> {
             self.inspects(Some(value.strings.clone()));
         }
         if !value.has(LIST) {
-            return Taint { size: value.size, ..value.join(args) };
+            let size = match name {
+                "default" | "d" | "get" => value.size.max(args.size),
+                "int" if !value.strings.is_empty() => u64::MAX,
+                _ => value.size,
+            };
+            return Taint { size, ..value.join(args) };
         }
         self.forbid(args.has(DATA | LIST));
         match name {

@@ -2,7 +2,8 @@
 //!
 //! They can if what it writes for a message depends only on that message, its neighbours, the two ends of the
 //! conversation, and which kinds of message came before and after. They cannot if it numbers messages, counts back
-//! from the end, or compares one message with another. What this reading does not understand counts against it.
+//! from the end, compares one message with another, or remembers of a message what its kind does not tell.
+//! What this reading does not understand counts against it.
 
 mod expression;
 mod taint;
@@ -12,7 +13,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use minijinja::Value;
 use minijinja::machinery::ast::{BinOpKind, Call, CallArg, Expr, ForLoop, IfCond, Macro, Stmt};
 
-use taint::{DATA, LIST, POSITION, Taint};
+use taint::{DATA, DERIVED, LIST, POSITION, Taint};
 
 const MAX_STEPS: usize = 200_000;
 
@@ -22,6 +23,8 @@ pub struct Tests {
     pub contained: BTreeSet<String>,
     /// Every string that it holds against a text in any way. Absent if it can tell texts apart by something else.
     pub constants: Option<BTreeSet<String>>,
+    /// The words of its source. It cannot ask for a field that has another name.
+    pub words: BTreeSet<String>,
 }
 
 struct Reader<'t> {
@@ -34,6 +37,11 @@ struct Reader<'t> {
     calling: Vec<&'t str>,
     /// How many loops over messages enclose this point.
     depth: usize,
+    /// Whether the innermost loop is one.
+    in_messages: bool,
+    /// `DERIVED` if reaching this point depends on such a value, and if the rest of the loop's pass does.
+    guard: u8,
+    skips: u8,
     /// What the enclosing block has written.
     written: Taint,
     tests: Tests,
@@ -42,12 +50,18 @@ struct Reader<'t> {
 }
 
 /// Returns the template's tests if it is local. `arguments` are the variables that it is given besides the messages.
-pub fn read<'t>(template: &'t Stmt<'t>, arguments: &'t BTreeMap<String, Value>, with_calls: bool) -> Option<Tests> {
+pub fn read<'t>(
+    source: &str,
+    template: &'t Stmt<'t>,
+    arguments: &'t BTreeMap<String, Value>,
+    with_calls: bool,
+) -> Option<Tests> {
     let mut given: BTreeMap<_, _> = arguments.iter().map(|(name, value)| (&**name, Taint::constant(value))).collect();
     given.insert("messages", Taint::of(LIST));
     given.extend(
         ["tools", "add_generation_prompt", "strftime_now", "raise_exception"].map(|name| (name, Taint::default())),
     );
+    let words = source.split(|c| !is_word(c)).map(str::to_owned).collect();
     let mut reader = Reader {
         with_calls,
         variables: BTreeMap::new(),
@@ -55,8 +69,11 @@ pub fn read<'t>(template: &'t Stmt<'t>, arguments: &'t BTreeMap<String, Value>, 
         macros: BTreeMap::new(),
         calling: Vec::new(),
         depth: 0,
+        in_messages: false,
+        guard: 0,
+        skips: 0,
         written: Taint::default(),
-        tests: Tests { equal: BTreeSet::new(), contained: BTreeSet::new(), constants: Some(BTreeSet::new()) },
+        tests: Tests { equal: BTreeSet::new(), contained: BTreeSet::new(), constants: Some(BTreeSet::new()), words },
         steps: 0,
         local: true,
     };
@@ -69,6 +86,10 @@ pub fn read<'t>(template: &'t Stmt<'t>, arguments: &'t BTreeMap<String, Value>, 
             return reader.local.then_some(reader.tests);
         }
     }
+}
+
+pub fn is_word(c: char) -> bool {
+    c.is_alphanumeric() || c == '_'
 }
 
 fn only_raises(body: &[Stmt]) -> bool {
@@ -142,7 +163,7 @@ impl<'t> Reader<'t> {
 
     fn write(&mut self, value: Taint) {
         self.forbid(value.has(POSITION) || self.depth > 1 || (self.depth > 0 && value.has(LIST)));
-        self.written.flags |= value.flags;
+        self.written.flags |= value.flags | self.guard;
         self.written.sources.extend(value.sources);
     }
 
@@ -186,7 +207,11 @@ impl<'t> Reader<'t> {
                 self.variables.insert(definition.name, Taint::default());
                 self.macros.insert(definition.name, definition);
             }
-            Stmt::Continue(_) | Stmt::Break(_) => {}
+            Stmt::Continue(_) => self.skips |= self.guard,
+            Stmt::Break(_) => {
+                self.forbid(self.in_messages && self.guard | self.skips != 0);
+                self.skips |= self.guard;
+            }
             _ => self.local = false,
         }
     }
@@ -206,11 +231,13 @@ impl<'t> Reader<'t> {
         if is_off || !self.with_calls && needs_calls(&branch.expr) {
             return self.body(&branch.false_body);
         }
-        self.expression(&branch.expr);
+        let outer = self.guard;
+        self.guard |= self.expression(&branch.expr).flags & DERIVED;
         let before = self.variables.clone();
         self.body(&branch.true_body);
         let taken = std::mem::replace(&mut self.variables, before);
         self.body(&branch.false_body);
+        self.guard = outer;
         for (name, value) in taken {
             let other = self.variables.remove(name).unwrap_or_default();
             self.variables.insert(name, value.join(other));
@@ -224,20 +251,25 @@ impl<'t> Reader<'t> {
         let items = self.expression(&each.iter);
         let over_messages = items.has(LIST | POSITION);
         self.forbid(each.recursive);
+        let outer = (self.guard, self.skips, std::mem::replace(&mut self.in_messages, over_messages));
         let mut written = self.capture(|reader| {
             reader.depth += usize::from(over_messages);
             reader.variables.insert("loop", Taint::of(if over_messages { POSITION } else { items.flags }));
-            reader.assign(&each.target, items.item());
-            each.filter_expr.as_ref().map(|filter| reader.expression(filter));
+            reader.assign(&each.target, items.clone().item());
+            let filter = each.filter_expr.as_ref().map(|filter| reader.expression(filter)).unwrap_or_default();
+            reader.forbid(over_messages && filter.has(DERIVED));
+            reader.guard |= (items.flags | filter.flags) & DERIVED;
             reader.body(&each.body);
             reader.depth -= usize::from(over_messages);
         });
+        (self.guard, self.skips, self.in_messages) = outer;
         written.flags |= if over_messages && written.has(DATA) { LIST } else { 0 };
         self.written = std::mem::take(&mut self.written).join(written);
         self.body(&each.else_body);
     }
 
     fn assign(&mut self, target: &'t Expr<'t>, mut value: Taint) {
+        value.flags |= self.guard | self.skips;
         match target {
             Expr::Var(variable) => _ = self.variables.insert(variable.id, value),
             Expr::List(list) => list.items.iter().for_each(|item| self.assign(item, value.clone())),
@@ -249,6 +281,7 @@ impl<'t> Reader<'t> {
                     value.flags |= if value.has(DATA) && value.size == 0 { LIST } else { POSITION };
                 }
                 self.forbid(self.depth > 1 && value.has(DATA));
+                self.forbid(self.depth > made_at && value.has(DERIVED) && !value.has(LIST));
                 self.attributes.insert(get.name.into(), (known.join(value), made_at));
             }
             _ => self.local = false,

@@ -11,6 +11,8 @@ pub const DATA: u8 = 2;
 /// A position among the messages, or a count of them.
 pub const POSITION: u8 = 4;
 pub const NAMESPACE: u8 = 8;
+/// A piece or a reworking of a text, or whatever depends on one. Two messages of one kind may differ in it.
+pub const DERIVED: u8 = 16;
 
 /// What a value may be.
 #[derive(Clone, Default, PartialEq)]

@@ -1,0 +1,67 @@
+//! Rewrites what minijinja would read differently from Jinja2.
+
+use minijinja::machinery::{Span, Token, tokenize};
+use minijinja::{Error, ErrorKind};
+use regex::Regex;
+
+use super::dialect::syntax;
+
+/// The methods of a dict that are also keys in JSON schemas and messages.
+const METHODS: [&str; 3] = ["items", "keys", "values"];
+/// Words after which a bracket opens a list.
+const KEYWORDS: [&str; 6] = ["in", "if", "else", "and", "or", "not"];
+
+/// Line endings, the `generation` tag, which only opens a scope, and `"%s" % (a, b)`.
+pub fn normalized(source: &str) -> Result<String, Error> {
+    let markup = Regex::new(r"\|\s*(safe|e|escape)[\s)]*\+|\+\s*\(?[^\s+|(){}]+\s*\|\s*(safe|e|escape)\b");
+    if markup.expect("a valid pattern").is_match(source) {
+        let cause = "`+` beside `|safe` or `|escape` makes Jinja2 escape HTML, which is not supported; use `~`";
+        return Err(Error::new(ErrorKind::InvalidOperation, cause));
+    }
+    let generation = Regex::new(r"(\{%[-+]?\s*(?:end)?)generation(\s*[-+]?%\})").expect("a valid pattern");
+    let source = source.replace("\r\n", "\n").replace('\r', "\n");
+    rewritten(&generation.replace_all(&source, "${1}with${2}"), |_, tokens| match tokens {
+        [(Token::Str(_) | Token::String(_), _), (Token::Mod, at), (Token::ParenOpen, _), ..] => {
+            Some((*at, *at, "|format".into()))
+        }
+        _ => None,
+    })
+}
+
+/// In Jinja2 `schema.items` is the dict's method even if it has that key, and `schema["items"]` is if it has not.
+pub fn with_python_lookups(source: &str) -> Result<String, Error> {
+    rewritten(source, |before, tokens| match tokens {
+        [(Token::Dot, from), (Token::Ident(name), to), (next, _), ..]
+            if METHODS.contains(name) && !matches!(next, Token::ParenOpen | Token::Assign) =>
+        {
+            Some((*from, *to, format!(".__getattr__('{name}')")))
+        }
+        [(Token::BracketOpen, from), (Token::Str(name), _), (Token::BracketClose, to), ..]
+            if METHODS.contains(name) && before.is_some_and(ends_value) =>
+        {
+            Some((*from, *to, format!(".__getitem__('{name}')")))
+        }
+        _ => None,
+    })
+}
+
+fn ends_value(token: &Token) -> bool {
+    matches!(token, Token::BracketClose | Token::ParenClose)
+        || matches!(token, Token::Ident(name) if !KEYWORDS.contains(name))
+}
+
+/// `edit` sees a token and those that follow it, and may give the first and the last to replace, with their new text.
+fn rewritten(
+    source: &str,
+    edit: impl Fn(Option<&Token>, &[(Token, Span)]) -> Option<(Span, Span, String)>,
+) -> Result<String, Error> {
+    let tokens: Vec<_> = tokenize(source, false, syntax()?).map_while(Result::ok).collect();
+    let (mut out, mut done) = (String::new(), 0);
+    for place in 0..tokens.len() {
+        if let Some((from, to, text)) = edit(tokens[..place].last().map(|(token, _)| token), &tokens[place..]) {
+            out.extend([&source[done..from.start_offset as usize], &text]);
+            done = to.end_offset as usize;
+        }
+    }
+    Ok(out + &source[done..])
+}

@@ -1,0 +1,45 @@
+//! The bytes that each id of a byte-level vocabulary stands for.
+
+pub struct Spellings {
+    bytes: Vec<u8>,
+    /// Where each id's bytes start, and where the last end.
+    starts: Vec<u32>,
+}
+
+/// The byte of a character of GPT-2's alphabet, which moves the 68 unprintable ones to U+0100 and on.
+fn byte(symbol: char) -> u8 {
+    match u32::from(symbol) {
+        code @ 0x100..=0x120 => code as u8,
+        code @ 0x121..=0x142 => (code - 0x121 + 0x7f) as u8,
+        0x143 => 0xad,
+        code => code as u8,
+    }
+}
+
+impl Spellings {
+    pub fn new(tokenizer: &tokenizers::Tokenizer) -> Self {
+        let (added, mut spellings) =
+            (tokenizer.get_added_tokens_decoder(), Self { bytes: Vec::new(), starts: vec![0] });
+        for id in 0..tokenizer.get_vocab_size(true) as u32 {
+            match added.get(&id) {
+                Some(token) => spellings.bytes.extend(token.content.bytes()),
+                None => spellings.bytes.extend(tokenizer.id_to_token(id).unwrap_or_default().chars().map(byte)),
+            }
+            spellings.starts.push(spellings.bytes.len() as u32);
+        }
+        spellings
+    }
+
+    pub fn of(&self, id: u32) -> &[u8] {
+        match self.starts.get(id as usize..) {
+            Some(&[start, end, ..]) => &self.bytes[start as usize..end as usize],
+            _ => &[],
+        }
+    }
+
+    /// Whether the ids give back exactly this text. They do not if it was normalized, or has an unknown byte.
+    pub fn spell(&self, ids: &[u32], text: &[u8]) -> bool {
+        let mut text = text.iter();
+        ids.iter().all(|&id| self.of(id).iter().all(|byte| text.next() == Some(byte))) && text.next().is_none()
+    }
+}
