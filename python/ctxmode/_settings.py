@@ -1,6 +1,8 @@
 """Every setting, with its default and its check. `docs/settings.md` says what each does."""
 
+import numbers
 import os
+import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 from functools import partial
@@ -17,6 +19,8 @@ if TYPE_CHECKING:
 Mode = Literal["stateless", "session", "persistent"]
 MODES = ("stateless", "session", "persistent")
 _REDACTIONS = ("phone", "card", "id", "email")
+_FLAGS = {"a": re.ASCII, "i": re.IGNORECASE, "m": re.MULTILINE, "s": re.DOTALL, "x": re.VERBOSE}
+_OPENING_FLAGS = r"^(\(\?[aimsux]+\))+"
 
 
 @dataclass(frozen=True)
@@ -24,25 +28,37 @@ class Slot:
     """A fact to pick out of the user's messages, by a regular expression or from a list of choices.
 
     `choices` may also map each value to its other spellings. `description` tells a model-backed extractor what to
-    look for.
+    look for. A compiled pattern and a numeric choice are kept as their text.
     """
 
     name: str
-    pattern: str | None = None
-    choices: Sequence[str] | Mapping[str, Sequence[str]] = ()
+    pattern: str | re.Pattern[str] | None = None
+    choices: Sequence[str | float] | Mapping[Any, Sequence[str | float]] = ()
     description: str | None = None
 
     def __post_init__(self) -> None:
         check.text("a slot's name", self.name)
+        if isinstance(self.pattern, re.Pattern):
+            source = check.text(f"the pattern of slot {self.name}", self.pattern.pattern)
+            flags = "".join(letter for letter, flag in _FLAGS.items() if self.pattern.flags & flag)
+            object.__setattr__(self, "pattern", f"(?{flags}){re.sub(_OPENING_FLAGS, '', source)}" if flags else source)
         for part in ("pattern", "description"):
             if getattr(self, part) is not None:
                 check.text(f"the {part} of slot {self.name}", getattr(self, part))
         what, choices = f"the choices of slot {self.name}", self.choices or ()
         if isinstance(choices, Mapping):
-            choices = {value: check.texts(what, other or ()) for value, other in check.mapping(what, choices).items()}
+            spellings = (_choices(what, other or ()) for other in choices.values())
+            choices = dict(zip(_choices(what, list(choices)), spellings, strict=True))
         else:
-            choices = check.texts(what, choices)
+            choices = _choices(what, choices)
         object.__setattr__(self, "choices", choices)
+
+
+def _choices(what: str, given: object) -> tuple[str, ...]:
+    def spelled(item: object) -> object:
+        return str(item) if isinstance(item, numbers.Real) and not isinstance(item, bool) else item
+
+    return check.texts(what, map(spelled, check.items(what, given)))
 
 
 @dataclass(frozen=True)
@@ -212,5 +228,5 @@ def layer(system: object, tools: object) -> _core.Layer | None:
     return _core.Layer(system, None if tools is None else check.tools(tools))
 
 
-def _spellings(slot: Slot) -> list[tuple[str, Sequence[str]]]:
+def _spellings(slot: Slot) -> list[tuple[object, Sequence[object]]]:
     return list(slot.choices.items()) if isinstance(slot.choices, Mapping) else [(value, ()) for value in slot.choices]

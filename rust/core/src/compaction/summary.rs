@@ -2,7 +2,7 @@
 
 use super::Compactor;
 use super::plan::Shape;
-use crate::digest::Digest;
+use crate::digest::{Digest, is_bare_reply};
 use crate::error::Result;
 
 impl Compactor<'_> {
@@ -18,7 +18,12 @@ impl Compactor<'_> {
         }
         let leaving = state.window.pinned.into_iter().chain(state.start()..shape.start);
         let passages = leaving.filter(|&index| Some(index) != shape.pinned).map(|i| Ok(state.entry(i)?.passage(i)));
-        Ok(state.window.digest.merged(&passages.collect::<Result<Vec<_>>>()?, limit, &|text| self.count(text)))
+        let mut passages = passages.collect::<Result<Vec<_>>>()?;
+        // The question that leaves now would be forgotten by the time that its "no" follows it.
+        if !passages.is_empty() && shape.pinned.is_none() && shape.start < state.len() {
+            passages.extend(Some(state.entry(shape.start)?.passage(shape.start)).filter(is_bare_reply));
+        }
+        Ok(state.window.digest.merged(&passages, limit, &|text| self.count(text)))
     }
 
     /// The layer's text for a window from `start`. `digest` is within the layer's own limit, which `limit` may be below.

@@ -69,10 +69,14 @@ impl Draft {
         let newest = state.len() - 1;
         let before = newest.checked_sub(1).map(|index| state.entry(index)).transpose()?;
         let asked = before.filter(|entry| entry.message.role == Role::Assistant).map(|entry| entry.message.text());
-        for finding in engine.extractor.read(&state.entry(newest)?.message.text(), asked.as_deref()) {
-            let name = &engine.settings.slots[finding.slot].name;
-            let is_filled =
-                || full_key(name).is_ok_and(|key| self.context.state.slots.find(&key, Status::Active).is_some());
+        let chosen_last = |(slot, key): (usize, &String)| {
+            let entry = state.slots.find(key, Status::Active)?;
+            (entry.turn + 1 == turn && entry.writer == EXTRACTOR).then_some((slot, entry.value.as_str()))
+        };
+        let recent: Vec<_> = engine.extractor.keys().iter().enumerate().filter_map(chosen_last).collect();
+        for finding in engine.extractor.read(&state.entry(newest)?.message.text(), asked.as_deref(), &recent) {
+            let name = &engine.extractor.keys()[finding.slot];
+            let is_filled = || self.context.state.slots.find(name, Status::Active).is_some();
             let status = match finding.stance {
                 Stance::Chosen if finding.remark && is_filled() => Status::Pending,
                 Stance::Chosen => Status::Active,

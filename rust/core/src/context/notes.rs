@@ -7,7 +7,7 @@ use crate::error::Result;
 use crate::extract::refers_back;
 use crate::message::Role;
 use crate::prompt::blocks;
-use crate::recall::{Index, quote};
+use crate::recall::{Index, answers, quote};
 use crate::slots::Status;
 use crate::state::{Note, State};
 use crate::text::{Passage, words};
@@ -89,11 +89,11 @@ impl Context {
         let mut hits = Vec::new();
         for hit in index.search(query, state.start(), similar, most) {
             let passage = state.entry(hit)?.passage(hit);
-            if !is_in_prompt(state, &passage)? {
-                hits.push(passage);
-            }
+            hits.push((is_in_prompt(state, &passage)?, passage));
         }
-        Ok(hits)
+        // The "No." that the prompt has may answer another question than the one that is recalled.
+        let is_needed = |reply| hits.iter().any(|(is_shown, question)| !is_shown && answers(reply, question));
+        Ok(hits.iter().filter(|(is_shown, hit)| !is_shown || is_needed(hit)).map(|(_, hit)| hit.clone()).collect())
     }
 }
 

@@ -36,13 +36,13 @@ impl Draft {
         let judge = |text: &str| -> Result<Verdict> {
             let entries = state.history.range(plan.start..plan.end)?;
             let turns: Vec<_> = (plan.start..).zip(entries).map(|(index, entry)| entry.passage(index)).collect();
-            let limit = self.fixed()?.limits.summary * 3 / 4;
+            let (_, asked) = self.context.summary_brief()?;
             // A value that was settled at another time is not what these turns are about, even if they have the word.
             let is_of_these = |change: &&Change| turns.iter().any(|passage| passage.turn == change.turn);
             let settled: Vec<_> = state.slots.entries().filter(is_of_these).collect();
             let mut facts = state.slots.facts();
             facts.retain(|(value, _)| settled.iter().any(|change| change.value == *value));
-            Ok(guard(&engine.redactor.apply(text), &turns, &facts, limit, &|text| engine.count(text)))
+            Ok(guard(&engine.redactor.apply(text), &turns, &facts, asked, &|text| engine.count(text)))
         };
         let (text, outcome) = match text.map(judge).transpose()? {
             Some(Verdict::Accepted { text, repairs }) => (Some(text.into()), Summarized::Accepted { repairs }),

@@ -5,6 +5,7 @@
 
 mod guard;
 mod rank;
+mod replies;
 
 use std::ops::Range;
 
@@ -13,6 +14,7 @@ use serde::{Deserialize, Serialize};
 use crate::text::{Count, GAP, Passage, Speaker, open_line};
 pub use guard::{Verdict, guard};
 use rank::Pool;
+pub use replies::is_bare_reply;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Digest {
@@ -107,7 +109,12 @@ impl Digest {
 fn render<'a, T: AsRef<str> + 'a>(clauses: impl IntoIterator<Item = &'a Kept<T>>) -> String {
     let mut out = String::new();
     let mut last: Option<&Kept<T>> = None;
+    // A comma that leads to nothing is left off.
+    let close = |out: &mut String| out.truncate(out.trim_end_matches([',', '，']).len());
     for clause in clauses {
+        if last.is_some_and(|last| (last.index, last.place + 1) != (clause.index, clause.place)) {
+            close(&mut out);
+        }
         match last {
             Some(last) if last.index == clause.index && last.place + 1 != clause.place => out.push_str(GAP),
             Some(last) if last.index == clause.index => {
@@ -120,5 +127,6 @@ fn render<'a, T: AsRef<str> + 'a>(clauses: impl IntoIterator<Item = &'a Kept<T>>
         out.push_str(clause.text.as_ref());
         last = Some(clause);
     }
+    close(&mut out);
     out
 }

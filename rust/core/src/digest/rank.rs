@@ -9,13 +9,16 @@ use std::ops::Range;
 
 use rustc_hash::FxHashMap;
 
-use super::{Kept, Standing};
-use crate::text::{Cues, Passage, Shape, Speaker, Word, clauses, denied, pair, read, words};
+use super::{Kept, Standing, replies};
+use crate::text::{Cues, Passage, Shape, Speaker, Word, clauses, denied, dismisses, pair, read, words};
 
 /// The estimated tokens of a line's label.
 const LABEL: usize = 6;
 /// How many words of a constraint are taken for what it is about.
 const SUBJECTS: usize = 4;
+/// What a bare "no" and a bare "yes" add to the clause that they are about.
+const REFUSED: f32 = 90.0;
+const AGREED: f32 = 40.0;
 /// A word of more bytes is encoded data, which nobody can read.
 const LONGEST_WORD: usize = 200;
 /// Asks for a yes without a question mark. The first letter is left off to match either case.
@@ -55,6 +58,8 @@ pub(super) struct Pool<'a> {
     /// The latest term for each hash.
     ids: FxHashMap<u64, usize>,
     newest_turn: u32,
+    /// Whether the last clause added is a constraint.
+    listing: bool,
 }
 
 pub(super) struct Choice<'a> {
@@ -69,6 +74,8 @@ impl<'a> Pool<'a> {
         let turns = kept.iter().map(|clause| clause.turn).chain(evicted.iter().map(|passage| passage.turn));
         let mut pool = Self { newest_turn: turns.max().unwrap_or(0), ..Self::default() };
         pool.ids.reserve(1024);
+        pool.terms.reserve(1024);
+        pool.uses.reserve(2048);
         let mut list = Vec::new();
         let mut old = kept.iter().peekable();
         for (at, passage) in evicted.iter().enumerate() {
@@ -93,24 +100,51 @@ impl<'a> Pool<'a> {
 
     fn add_passage(&mut self, passage: &'a Passage, reception: Standing, list: &mut Vec<Word<'a>>) {
         let Passage { index, turn, speaker, .. } = *passage;
+        let own = clauses(&passage.text, list);
+        let (start, answering) =
+            replies::subject(&self.clauses, passage, &own, list).unwrap_or((self.clauses.len(), 0));
+        self.join_from(start);
         let mut is_request = false;
-        for (place, clause) in (0..).zip(clauses(&passage.text, list)) {
+        for (place, clause) in (0..).zip(own) {
             is_request |= speaker == Speaker::User && clause.cues.has(Cues::REQUEST);
             let standing = if is_request { Standing::Requested } else { reception };
-            // "No, thanks" means nothing without the question, and the question alone would read as an open offer.
-            let is_answer = place == 0 && speaker == Speaker::User && self.follows_question(index);
-            let declines = is_answer && clause.cues.has(Cues::NEGATION) && !clause.has_content;
-            let (text, leans) = (&passage.text[clause.span], clause.leans || declines);
+            let (text, leans) = (&passage.text[clause.span], clause.leans || (place as usize) < answering);
             self.add(Kept { index, turn, speaker, place, leans, standing, text }, &list[clause.words]);
         }
     }
 
-    fn follows_question(&self, index: usize) -> bool {
-        self.clauses.last().is_some_and(|last| last.index + 1 == index && last.text.ends_with(['?', '？']))
+    /// Makes one unit of the clauses from `start` on.
+    fn join_from(&mut self, start: usize) {
+        self.clauses.iter_mut().skip(start + 1).for_each(|clause| clause.leans = true);
+        while let Some(last) = self.units.pop_if(|unit| unit.clauses.start > start) {
+            if let Some(unit) = self.units.last_mut() {
+                (unit.clauses.end, unit.uses.end) = (last.clauses.end, last.uses.end);
+                unit.cost += last.cost;
+            }
+        }
+    }
+
+    /// Weighs the current unit as something that the user said yes or no to.
+    fn answered(&mut self, refused: bool, deferred: bool) {
+        let clauses = self.units.last().map_or(&[][..], |unit| &self.clauses[unit.clauses.clone()]);
+        let is_subject =
+            |word: &Word| !word.is_plain() && !word.cues.has(Cues::NEGATION | Cues::RETRACTION | Cues::CHANGE);
+        let subjects = clauses.iter().take(4).flat_map(|clause| words(clause.text)).filter(is_subject);
+        let subjects: Vec<u64> = subjects.take(2 * SUBJECTS).map(|word| pair(word.hash, 0)).collect();
+        for &hash in &subjects {
+            // A yes that overturns a no must not be forgotten before it.
+            let overturns = self.ids.get(&hash).is_some_and(|&id| self.terms[id].negated);
+            let weight = if refused && !deferred || overturns && !refused { REFUSED } else { AGREED };
+            self.note(hash, weight / subjects.len().max(2) as f32, true, refused);
+        }
     }
 
     fn add(&mut self, clause: Kept<&'a str>, list: &[Word]) {
-        let joins = clause.leans && self.clauses.last().is_some_and(|last| last.index + 1 >= clause.index);
+        let joins = clause.leans && self.clauses.last().is_some_and(|last| last.index + 2 >= clause.index);
+        // A written summary may have taken the place of what a reply was about.
+        if clause.leans && !joins && dismisses(list) {
+            return;
+        }
         if !joins {
             let (at, uses) = (self.clauses.len(), self.uses.len());
             self.units.push(Unit { clauses: at..at, uses: uses..uses, cost: 0 });
@@ -120,14 +154,30 @@ impl<'a> Pool<'a> {
         let asks = clause.text.ends_with(['?', '？']);
         let denied = if asks { 0..0 } else { denied(list) };
         let binds = by_user && !asks && (!denied.is_empty() || cues.has(Cues::RULE | Cues::LIMIT | Cues::CHANGE));
+        // The items of a refused list are constraints too.
+        let binds = binds || by_user && joins && self.listing;
+        self.listing = binds;
         let factor = if binds { 7.0 } else { self.factor(&clause) };
         // What a constraint is about is as precious as an identifier, however common its words are.
         let mut subjects = if binds { SUBJECTS } else { 0 };
+        let has_rule = cues.has(Cues::RULE);
         for (at, word) in list.iter().enumerate() {
+            // Most words are grammar, which counts only where it is capitalized or follows a number.
+            let is_idle = word.cues.has(Cues::FILLER)
+                && !word.cues.has(Cues::FIGURE)
+                && matches!(word.shape, Shape::Lower | Shape::Unspaced);
+            if is_idle && (at == 0 || list[at - 1].shape != Shape::Number) {
+                continue;
+            }
             let [mut alone, together] = terms(list[..at].last(), word, by_user);
-            let is_subject = cues.has(Cues::RULE) || (denied.contains(&at) && alone.1 > 0.0);
+            // At the start of a sentence only the next word shows that a capital marks a name.
+            let is_name = |next: &Word| next.text == "is" || next.shape == Shape::Capitalized && !next.is_plain();
+            if at == 0 && word.shape == Shape::Capitalized && !word.is_plain() && list.get(1).is_some_and(is_name) {
+                alone.1 = 3.0;
+            }
+            let is_subject = has_rule || (denied.contains(&at) && alone.1 > 0.0);
             if is_subject && subjects > 0 && !word.cues.has(Cues::FILLER) && word.text.len() <= LONGEST_WORD {
-                alone.1 = alone.1.max(if cues.has(Cues::RULE) { 8.0 } else { 4.0 });
+                alone.1 = alone.1.max(if has_rule { 8.0 } else { 4.0 });
                 subjects -= 1;
             } else if denied.contains(&at) && by_user && !word.cues.has(Cues::FILLER) {
                 alone.1 = alone.1.max(0.5);
@@ -143,12 +193,15 @@ impl<'a> Pool<'a> {
                 self.note(hash, weight * factor, by_user, denied.contains(&at));
             }
         }
-        if let Some(unit) = self.units.last_mut() {
-            if joins && by_user && cues.has(Cues::NEGATION) {
-                for earlier in self.uses[unit.uses.clone()].iter_mut().rev().take(32) {
-                    earlier.weight *= 3.0;
-                }
+        if joins && by_user {
+            let refused = dismisses(list);
+            let is_reply =
+                self.clauses.last().is_some_and(|last| last.index != clause.index && last.text.ends_with(['?', '？']));
+            if refused || is_reply && list.iter().all(Word::is_plain) {
+                self.answered(refused, cues.has(Cues::DEFERRAL));
             }
+        }
+        if let Some(unit) = self.units.last_mut() {
             unit.clauses.end += 1;
             unit.uses.end = self.uses.len();
             unit.cost += estimate(clause.text, list);
@@ -319,7 +372,10 @@ fn estimate(text: &str, list: &[Word]) -> usize {
     for word in list {
         spelled += word.text.len();
         quarters += match word.shape {
-            Shape::Number | Shape::Identifier => 4 * word.text.len() + 2,
+            // A run of small letters, as in an address, is cheaper than digits are.
+            Shape::Number | Shape::Identifier => {
+                4 * word.text.len() + 2 - 2 * word.text.bytes().filter(u8::is_ascii_lowercase).count()
+            }
             Shape::Unspaced => word.text.len(),
             Shape::Lower | Shape::Capitalized => 4.max(word.text.len() / 2 + 1),
         };

@@ -28,8 +28,17 @@ pub(super) struct Group<'a> {
 pub(super) fn split(senses: &[Sense], mentions: &[Mention]) -> Vec<Clause> {
     let mut clauses: Vec<Clause> = Vec::new();
     let mut open: Vec<Sense> = Vec::new();
+    let mut resume = 0;
     for (at, &sense) in senses.iter().enumerate() {
         let ahead = &senses[at + 1..senses.len().min(at + LOOKAHEAD)];
+        if at < resume {
+            continue;
+        }
+        if let Some(aside) = aside(&open, ahead).filter(|_| sense == Comma) {
+            open.extend((aside.contains(&Not) && open.last() == Some(&Aux)).then_some(Not));
+            resume = at + aside.len() + 2;
+            continue;
+        }
         let behind = &open[open.len().saturating_sub(LOOKAHEAD)..];
         let valued = || behind.iter().any(|sense| matches!(sense, Value(_)));
         let kept = match sense {
@@ -67,6 +76,17 @@ pub(super) fn split(senses: &[Sense], mentions: &[Mention]) -> Vec<Clause> {
         clauses.push(Clause { senses: open, queried: false, ends_sentence: true });
     }
     clauses
+}
+
+/// The words from here to the next comma, if they only interrupt a clause: "I do not, on any account, want black".
+fn aside<'a>(open: &[Sense], ahead: &'a [Sense]) -> Option<&'a [Sense]> {
+    let (needs_verb, needs_object) =
+        (matches!(open, [.., Aux, Not] | [.., I, Aux | Not]), open.ends_with(&[Aux, Not, Want]));
+    let length = ahead.iter().take(8).position(|&sense| sense == Comma).filter(|_| needs_verb || needs_object)?;
+    let (aside, rest) = (&ahead[..length], &ahead[length + 1..]);
+    let goes_on =
+        if needs_verb { matches!(rest.first(), Some(Want | Prefer)) } else { starts_with_value(rest) && !judged(rest) };
+    (goes_on && !aside.iter().any(|sense| matches!(sense, Value(_) | Stop | Query | Rethink | Nope))).then_some(aside)
 }
 
 fn starts_with_value(senses: &[Sense]) -> bool {

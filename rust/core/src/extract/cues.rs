@@ -16,6 +16,9 @@ const REACH: usize = 40;
 const NUMBERS: [&str; 10] = ["zero", "one", "two", "three", "four", "five", "six", "seven", "eight", "nine"];
 /// Words in the name or description of a slot that takes a size or a count.
 const COUNTS: &str = "size count quantity number people rating 码 尺 数";
+/// Kinds of quality, each with the words that a slot's name or a user may have for it.
+const ASPECTS: [&[&str]; 3] =
+    [&["day", "date", "那天", "日期"], &["color", "colour", "颜色", "顏色"], &["size", "尺码", "尺碼", "尺寸", "码数"]];
 /// Words in a slot's name, and the words that lead up to its value.
 const ROLES: [(&[&str], &[&str]); 2] = [
     (&["from", "origin", "source", "departure", "出", "始"], &["from", "leaving", "从", "由"]),
@@ -27,6 +30,7 @@ pub(super) struct Cues {
     /// Each stem, with whether it is in the name, which says more than the description does.
     stems: BTreeMap<String, bool>,
     leads: &'static [&'static str],
+    aspect: &'static [&'static str],
 }
 
 impl Cues {
@@ -35,7 +39,9 @@ impl Cues {
         let description = Folded::new(spec.description.as_deref().unwrap_or_default()).lower;
         let role = ROLES.iter().find(|(names, _)| words(&name).any(|(_, word)| names.contains(&word)));
         let all = stems(&description).map(|stem| (stem, false)).chain(stems(&name).map(|stem| (stem, true)));
+        let aspect = ASPECTS.into_iter().find(|names| names.iter().any(|word| name.contains(word)));
         Self {
+            aspect: aspect.unwrap_or_default(),
             stems: all.map(|(stem, named)| (stem.into(), named)).collect(),
             leads: role.map_or(&[], |(_, leads)| leads),
         }
@@ -47,6 +53,10 @@ impl Cues {
         let number = value.bytes().all(|byte| byte.is_ascii_digit()) || NUMBERS.contains(&value);
         let has = |list| stems(list).any(|stem| self.stems.contains_key(stem));
         !number || passing::unit(text, span).is_none_or(|unit| !has(COUNTS) || has(unit.takers))
+    }
+
+    pub fn is_named(&self, text: &str) -> bool {
+        self.aspect.iter().any(|word| text.contains(word))
     }
 
     /// 2 for a stem of the name, 1 for one of the description. "bed" also stands for "bedroom".

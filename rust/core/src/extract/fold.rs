@@ -3,8 +3,6 @@
 use std::borrow::Cow;
 use std::ops::Range;
 
-use regex::Regex;
-
 /// Two foldings of one text. An offset into one is the same place in the other.
 pub(super) struct Folded<'a> {
     /// Full-width forms made narrow.
@@ -74,26 +72,4 @@ pub(super) fn words(text: &str) -> impl Iterator<Item = (usize, &str)> {
         while is_letter(first) && chars.next_if(|&(at, c)| inside(at, c)).is_some() {}
         Some((start, &text[start..chars.peek().map_or(text.len(), |&(at, _)| at)]))
     })
-}
-
-/// Compiles an application's pattern for narrowed text.
-pub(crate) fn pattern(source: &str) -> Result<Regex, String> {
-    let mut folded = String::new();
-    let mut chars = source.chars();
-    while let Some(c) = chars.next() {
-        match (c, narrow(c)) {
-            // To the regex crate a Han character is a letter, so its `\b` would not see the end of "A123的".
-            ('\\', _) => match chars.next() {
-                Some('b') if !chars.as_str().starts_with('{') => folded.push_str(r"(?-u:\b)"),
-                escaped => folded.extend(['\\'].into_iter().chain(escaped)),
-            },
-            (_, narrowed) if narrowed != c => folded.push_str(&regex::escape(&narrowed.to_string())),
-            _ => folded.push(c),
-        }
-    }
-    match Regex::new(&folded) {
-        Ok(regex) if regex.is_match("") => Err("has a pattern that matches empty text".into()),
-        Ok(regex) => Ok(regex),
-        Err(error) => Err(format!("has an invalid pattern (in place of look-around, use (?P<value>...)): {error}")),
-    }
 }

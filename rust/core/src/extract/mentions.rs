@@ -7,12 +7,13 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 
 use aho_corasick::AhoCorasick;
-use regex::Regex;
 
 use super::SlotSpec;
 use super::cues::{self, Cues};
-use super::fold::{Folded, is_unspaced, pattern, stands_alone};
-use super::{passing, tokens};
+use super::fold::{Folded, is_unspaced, stands_alone};
+use super::passing::{self, Bound};
+use super::pattern::Pattern;
+use super::tokens;
 
 #[derive(Clone, Debug)]
 pub(super) struct Mention {
@@ -25,6 +26,10 @@ pub(super) struct Mention {
     pub address: bool,
     /// It is a time that is over.
     pub past: bool,
+    /// It is an amount or a day that others are compared with: "more than $50".
+    pub bound: Option<Bound>,
+    /// It is an identifier in a request for a refund or a return, which needs it however unwanted the thing is.
+    pub returned: bool,
 }
 
 impl Mention {
@@ -46,7 +51,7 @@ struct Spelling {
 pub(super) struct Finder {
     choices: AhoCorasick,
     spellings: Vec<Vec<Spelling>>,
-    patterns: Vec<(usize, Regex)>,
+    patterns: Vec<(usize, Pattern)>,
     cues: Vec<Cues>,
 }
 
@@ -57,7 +62,7 @@ impl Finder {
         for (slot, spec) in specs.iter().enumerate() {
             let refuse = |fault| format!("the slot {:?} {fault}", spec.name);
             if let Some(pattern) = &spec.pattern {
-                patterns.push((slot, compile(pattern).map_err(refuse)?));
+                patterns.push((slot, Pattern::new(pattern).map_err(refuse)?));
             }
             for (text, spelling) in spell(slot, spec).map_err(refuse)? {
                 spellings.entry(text).or_default().push(spelling);
@@ -71,6 +76,15 @@ impl Finder {
         })
     }
 
+    /// Whether the text speaks of the slot by its name or its kind: "that colour".
+    pub fn is_named(&self, slot: usize, text: &str) -> bool {
+        self.cues[slot].is_named(text)
+    }
+
+    pub fn names_any(&self, text: &str) -> bool {
+        self.cues.iter().any(|cues| cues.is_named(text))
+    }
+
     pub fn find(&self, text: &Folded, asked: Option<&str>) -> Vec<Mention> {
         let mut hits: Vec<(Range<usize>, usize, &str)> = Vec::new();
         for hit in self.choices.find_overlapping_iter(&text.lower) {
@@ -80,10 +94,8 @@ impl Finder {
             hits.extend(fitting.map(|spelling| (hit.range(), spelling.slot, spelling.value.as_str())));
         }
         for (slot, pattern) in &self.patterns {
-            if pattern.is_match(&text.cased) {
-                let values = pattern.captures_iter(&text.cased).filter_map(|all| all.name("value").or(all.get(0)));
-                hits.extend(values.map(|value| (value.range(), *slot, value.as_str())));
-            }
+            let spans = pattern.values(&text.cased).into_iter().map(|span| trim_address(&text.cased, span));
+            hits.extend(spans.map(|span| (span.clone(), *slot, &text.cased[span])));
         }
         hits.retain(|(span, ..)| !span.is_empty() && stands_alone(&text.lower, span));
         hits.retain(|(span, slot, _)| {
@@ -106,7 +118,9 @@ impl Finder {
                 let slots = hits.iter().map(|(_, slot, value)| (*slot, (*value).to_owned())).collect();
                 let (written, past) = (&text.cased[span.clone()], passing::is_past(&text.lower, &span));
                 let (identifier, address) = (is_identifier(written), written.contains('@'));
-                mentions.push(Mention { span, slots, identifier, address, past });
+                let bound = passing::bound(&text.lower, &span);
+                let returned = identifier && passing::is_returned(&text.lower, &span);
+                mentions.push(Mention { span, slots, identifier, address, past, bound, returned });
             }
         }
         cues::assign(&self.cues, &text.lower, asked, &mut mentions);
@@ -167,11 +181,12 @@ fn shared_ending<'a>(spellings: impl Iterator<Item = &'a String>) -> String {
     shared.into_iter().flatten().rev().collect()
 }
 
-fn compile(source: &str) -> Result<Regex, String> {
-    // Inside the pattern and not only checked afterwards, so that `1|10` finds "10".
-    let edge = r"(?-u:\b{start-half}|\b{end-half})";
-    Regex::new(&format!("{edge}(?:{}){edge}", pattern(source)?))
-        .map_err(|error| format!("has an invalid pattern: {error}"))
+/// `\w` takes in the Chinese words around an e-mail address, which no space sets apart.
+fn trim_address(text: &str, span: Range<usize>) -> Range<usize> {
+    let Some((name, host)) = text[span.clone()].split_once('@') else { return span };
+    let own_name = name.rsplit(is_unspaced).next().filter(|own| !own.is_empty()).unwrap_or(name);
+    let own_host = host.split(is_unspaced).next().filter(|own| own.contains('.')).unwrap_or(host);
+    span.start + name.len() - own_name.len()..span.end - host.len() + own_host.len()
 }
 
 /// Whether a value of one Han character is only part of a word: the 大 of 大概, but not of 大的 or 大杯.
@@ -182,7 +197,7 @@ fn in_compound(text: &str, span: &Range<usize>) -> bool {
     single && rest.starts_with(is_unspaced) && !tokens::starts_with_known_word(rest)
 }
 
-fn is_identifier(text: &str) -> bool {
+pub(super) fn is_identifier(text: &str) -> bool {
     let digits = text.bytes().filter(u8::is_ascii_digit).count();
     let code = !text.contains(|c: char| c == ' ' || c == ':' || is_unspaced(c));
     let date =

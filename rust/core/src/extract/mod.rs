@@ -12,6 +12,8 @@ mod english;
 mod fold;
 mod mentions;
 mod passing;
+mod pattern;
+mod retraction;
 mod scope;
 mod sense;
 mod stance;
@@ -20,9 +22,11 @@ mod tokens;
 use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
 
+use crate::slots::full_key;
 pub use answers::refers_back;
-pub(crate) use fold::{narrow, pattern};
+pub(crate) use fold::narrow;
 use mentions::{Finder, Mention};
+pub(crate) use pattern::pattern;
 use stance::{Firmness, Reading};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -59,20 +63,32 @@ pub struct Finding {
 pub struct Extractor {
     /// None when no slot has a pattern or choices.
     finder: Option<Finder>,
+    keys: Vec<String>,
 }
 
 impl Extractor {
     pub fn new(specs: &[SlotSpec]) -> Result<Self, String> {
         let needed = specs.iter().any(|spec| spec.pattern.is_some() || !spec.choices.is_empty());
-        Ok(Self { finder: needed.then(|| Finder::new(specs)).transpose()? })
+        let keys = specs.iter().map(|spec| full_key(&spec.name).unwrap_or_default()).collect();
+        Ok(Self { finder: needed.then(|| Finder::new(specs)).transpose()?, keys })
     }
 
-    /// What a user's message says, in the order to apply it. `asked` is the assistant's message before it.
-    pub fn read(&self, text: &str, asked: Option<&str>) -> Vec<Finding> {
+    /// Each slot's key in the table.
+    pub fn keys(&self) -> &[String] {
+        &self.keys
+    }
+
+    /// What a user's message says, in the order to apply it. `asked` is the assistant's message before it, and
+    /// `recent` has each slot that the user's turn before that one filled, with its value.
+    pub fn read(&self, text: &str, asked: Option<&str>, recent: &[(usize, &str)]) -> Vec<Finding> {
         let Some(finder) = &self.finder else { return Vec::new() };
         let text = fold::Folded::new(text);
         let mentions = finder.find(&text, asked);
         let answered = asked.map(|asked| answers::read(finder, &text, &mentions, asked)).unwrap_or_default();
+        let withdrawn = match recent.is_empty() || !answered.is_empty() {
+            true => Vec::new(),
+            false => retraction::read(finder, &text, &mentions, asked, recent),
+        };
         let (conclusion, mut said): (Vec<_>, Vec<_>) =
             answered.into_iter().partition(|(_, reading)| reading.firmness == Firmness::Wanted);
         if !mentions.is_empty() {
@@ -81,7 +97,9 @@ impl Extractor {
             said.extend(mentions.into_iter().zip(readings));
         }
         said.extend(conclusion);
-        settle(&said)
+        let rejected =
+            |(slot, value)| Finding { slot, value: String::from(value), stance: Stance::Rejected, remark: false };
+        withdrawn.into_iter().map(rejected).chain(settle(&said)).collect()
     }
 }
 

@@ -28,6 +28,22 @@ const UNITS: [Unit; 3] = [
 ];
 const PARTS_OF_DAY: &str = "morning afternoon evening night 早上 上午 中午 下午 傍晚 晚上";
 const DAYS: &str = "monday tuesday wednesday thursday friday saturday sunday weekend 周 星期 礼拜";
+/// Words that compare with the amount after them. "Rather than" and "other than" do not.
+const COMPARATIVES: &str =
+    "more less fewer later earlier sooner higher lower bigger larger smaller longer shorter cheaper";
+const BEYOND: &str = "over above below under beyond exceed exceeding exceeds past after before \
+                      超过 超過 超出 高于 高於 低于 低於 多于 少于 大于 小于 晚于 早于 迟于";
+const BEYOND_AFTER: &str = "以上 以下 以后 以後 之后 以前 之前";
+const RETURNS: &str = "refund refunded refunding return returned returning cancel cancelled canceled back 退 取消";
+
+/// What kind of limit a value is.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Bound {
+    /// "Less than $50" names the budget.
+    Money,
+    /// "Bigger than 42" asks for anything but 42, while "no bigger than 42" allows it.
+    Other,
+}
 
 /// Whether the text starts with a listed word, whole.
 fn starts(text: &str, list: &str) -> bool {
@@ -65,7 +81,40 @@ pub(super) fn is_idiom(text: &str, span: &Range<usize>) -> bool {
         }
         false => ends(before, "good nice great lovely wonderful pleasant"),
     };
-    starts(value, PARTS_OF_DAY) && greets() || value == "one" && starts(after, "way")
+    let is_name = matches!(value, "black" | "黑色") && starts(after, "friday 星期五")
+        || value == "friday" && ends(before, "black")
+        || value == "monday" && ends(before, "cyber")
+        || value == "blue" && before.ends_with("out of the")
+        || value.starts_with(|c: char| c.is_ascii_alphabetic()) && starts(after, "street road avenue lane");
+    starts(value, PARTS_OF_DAY) && greets() || value == "one" && starts(after, "way") || is_name
+}
+
+/// Whether the span is an amount or a day that stands as a limit.
+pub(super) fn bound(text: &str, span: &Range<usize>) -> Option<Bound> {
+    let ((before, after), value) = (sides(text, span), &text[span.clone()]);
+    let is_sign = |c: char| "$£€¥￥".contains(c);
+    if !value.trim_start_matches(is_sign).starts_with(|c: char| c.is_ascii_digit()) && !starts(value, DAYS) {
+        return None;
+    }
+    let bare = before.trim_end_matches(is_sign).trim_end();
+    let compared = bare.strip_suffix(" than").is_some_and(|rest| ends(rest, COMPARATIVES))
+        || ends(bare, BEYOND)
+        || starts(after.trim_start_matches(['元', '块', '码']), BEYOND_AFTER);
+    let is_money = || {
+        value.starts_with(is_sign)
+            || value.ends_with(['元', '块'])
+            || ends(before, UNITS[0].before)
+            || starts(after, UNITS[0].after)
+    };
+    compared.then(|| if is_money() { Bound::Money } else { Bound::Other })
+}
+
+/// Whether the words near the span ask to undo a purchase.
+pub(super) fn is_returned(text: &str, span: &Range<usize>) -> bool {
+    let near = &text[text.ceil_char_boundary(span.start.saturating_sub(48))..text.floor_char_boundary(span.end + 80)];
+    RETURNS.split(' ').any(|word| {
+        near.match_indices(word).any(|(at, _)| starts(&near[at..], word) && ends(&near[..at + word.len()], word))
+    })
 }
 
 /// Whether the span is a day or a time that is over, which nobody can be asking for.

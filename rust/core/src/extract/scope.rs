@@ -131,7 +131,7 @@ pub(super) fn verdict(after: &[Sense]) -> Option<Verdict> {
         let object = || {
             matches!(
                 rest.iter().find(|s| !matches!(s, Want | To | It | Be)),
-                Some(Other | Bad | Change | Become | Event)
+                Some(Other | Bad | Wrong | Change | Become | Event)
             )
         };
         let either = |plain, negative| if negated { negative } else { plain };

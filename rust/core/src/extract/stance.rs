@@ -5,6 +5,7 @@
 use super::Stance::{self, Chosen, Rejected, Unsure};
 use super::clauses::{Clause, Group};
 use super::mentions::Mention;
+use super::passing::Bound;
 use super::scope::{FAR, Lead, Verdict, verdict};
 use super::sense::Sense::{self, *};
 
@@ -157,7 +158,11 @@ fn read_groups(clause: &Clause, groups: &[Group], mood: Mood, mentions: &[Mentio
         for &value in &group.values {
             let mention = &mentions[value];
             let is_thing = mention.identifier && !(mention.address && lead.negated() && lead.negator != Some(Cancel));
-            let mut reading = if is_thing { of_thing(group, lead, mood, pure) } else { of_quality(group, lead, mood) };
+            let mut reading = if is_thing {
+                of_thing(group, lead, mood, pure, mention.returned)
+            } else {
+                of_quality(group, lead, mood)
+            };
             let side_issue =
                 inherited.is_some() && !rivals && lead.negated() && !before.contains(&To) && !before.contains(&Become);
             let undecided = several && (group.alternatives || !mention.identifier);
@@ -179,10 +184,18 @@ fn read_groups(clause: &Clause, groups: &[Group], mood: Mood, mentions: &[Mentio
                 {
                     reading.stance = Chosen
                 }
+                // "I'd sooner walk than take the bus"
+                Chosen if outdone && previous.is_none() && before.contains(&Prefer) => reading.stance = Rejected,
                 Chosen if outdone || mention.past || undecided || compares && !prefers => reading.stance = Unsure,
                 _ => {}
             }
             reading.yields |= outdone;
+            // What is refused is whatever lies beyond a limit, and the limit itself stands.
+            let refused = reading.stance == Rejected || before.contains(&Not);
+            if mention.bound.is_some_and(|bound| !rivals && (refused || bound == Bound::Money)) {
+                let open = mood.hedged || mood.question || mood.conditional && !refused;
+                reading = Reading::plain(if open { Unsure } else { Chosen });
+            }
             readings[value] = reading;
         }
         // "黑色换成红色" replaces black, and "别把黑色换成红色" keeps it.
@@ -279,7 +292,7 @@ fn fails(after: &[Sense]) -> bool {
 }
 
 /// The stance on an order or an account. To ask about it, complain of it or cancel it is to talk about it.
-fn of_thing(group: &Group, lead: Lead, mood: Mood, pure: bool) -> Reading {
+fn of_thing(group: &Group, lead: Lead, mood: Mood, pure: bool, returned: bool) -> Reading {
     let said = verdict(group.after);
     let direct = lead.distance == 0 && !lead.source && lead.negator != Some(Cancel) && !group.before.ends_with(&[To]);
     // In "why hasn't A123 arrived" the negator belongs to the verb after the value.
@@ -294,6 +307,7 @@ fn of_thing(group: &Group, lead: Lead, mood: Mood, pure: bool) -> Reading {
         lead_in(group.before, Hedge) || group.values == [0] && lead_in(group.before, Think) || group.after == [Hedge];
     let stance = match said {
         _ if guessed || mood.question && bare => Unsure,
+        _ if denied && returned && lead.verb == Some(Want) && lead.negator == Some(Not) => Chosen,
         _ if denied
             && (mood.question || mood.conditional || lead.verb == Some(Want) && group.after.contains(&Done)) =>
         {

@@ -9,6 +9,7 @@ use super::english::ENGLISH;
 use super::fold::{is_unspaced, words};
 use super::mentions::Mention;
 use super::sense::Sense::{self, *};
+use crate::text::traditional;
 
 /// A trie of phrases, by word.
 #[derive(Default)]
@@ -22,6 +23,9 @@ static PHRASES: LazyLock<Phrases> = LazyLock::new(|| {
     for (senses, phrases) in ENGLISH.iter().chain(CHINESE) {
         for phrase in phrases.split(',').flat_map(expand) {
             root.insert(&phrase, senses);
+            if let Some(phrase) = traditional(&phrase) {
+                root.insert(&phrase, senses);
+            }
             // People leave apostrophes out, but "id", "well" and "were" are words of their own.
             if !phrase.trim().starts_with("we'") && !matches!(phrase.trim(), "i'd" | "'s") {
                 root.insert(&phrase.replace('\'', ""), senses);
@@ -143,6 +147,8 @@ fn read_between(text: &str, span: std::ops::Range<usize>, senses: &mut Vec<Sense
             // After a verb, 不了 is "cannot" and not "no, thanks".
             ([Nope], "不") if after.starts_with('了') && senses.last() == Some(&Other) => senses.extend([Not, Other]),
             ([], "-") if inside => {}
+            // "never, ever" is one negation.
+            ([], ",") if before.ends_with("ever") && after.starts_with(" ever") || before.ends_with("never, ever") => {}
             ([], "." | ":") if inside && after.starts_with(|c: char| c.is_ascii_digit()) => {}
             ([], ".") if before.ends_with('.') || after.starts_with('.') => senses.push(Comma),
             ([], "s") if before.ends_with('\'') => senses.push(Be),

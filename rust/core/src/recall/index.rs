@@ -7,11 +7,13 @@ use std::sync::Arc;
 
 use super::search::Search;
 use super::terms::terms;
-use crate::text::Passage;
+use crate::text::{Cues, Passage, Speaker, words};
 
 /// Each run is this many times the size of the next, or is too small for that to matter.
 const GROWTH: usize = 8;
 const SMALL: usize = 64;
+/// A message of no more terms has no room for a subject beside a retraction.
+const TERSE: u16 = 3;
 /// As many messages as a posting can tell apart.
 const RUN_MESSAGES: usize = 1 << 14;
 
@@ -46,6 +48,8 @@ pub(super) struct Posting {
 pub(super) struct Message {
     pub length: u16,
     pub asks: bool,
+    /// Whether it only takes something back: "scratch that".
+    pub retracts: bool,
 }
 
 impl Run {
@@ -85,7 +89,10 @@ impl Index {
         }
         self.runs.push(Run { first, postings: postings.into() });
         self.total_length += u64::from(length);
-        self.messages.push(Message { length, asks: passage.text.trim_end().ends_with(['?', '？']) });
+        let asks = passage.text.trim_end().ends_with(['?', '？']);
+        let is_terse = passage.speaker == Speaker::User && length <= TERSE && passage.text.len() <= SMALL;
+        let retracts = is_terse && words(&passage.text).any(|word| word.cues.has(Cues::RETRACTION));
+        self.messages.push(Message { length, asks, retracts });
     }
 
     /// At most `most` of the messages below `evicted`, best first, or none if the query does not call for any.
@@ -138,7 +145,6 @@ fn merged(mut older: &[Packed], newer: &[Packed], shift: u16) -> Vec<Packed> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::text::Speaker;
 
     #[test]
     fn a_term_is_found_in_every_message_that_has_it_past_the_size_of_a_run() {

@@ -6,10 +6,12 @@ use rustc_hash::FxHashMap;
 
 use super::intent::excerpt;
 use super::terms::terms;
-use crate::text::{Count, GAP, Passage, clauses, is_line_break, open_line};
+use crate::text::{Count, Cues, GAP, Passage, Word, clauses, is_line_break, open_line, words};
 
 /// No token is longer in practice, so text of more bytes a token is not worth counting.
 const MOST_BYTES_A_TOKEN: usize = 12;
+/// In bytes.
+const SHORT_ANSWER: usize = 32;
 /// After this many hits that do not fit, the note is full.
 const MOST_MISSES: usize = 4;
 
@@ -30,7 +32,7 @@ pub fn quote(query: &str, hits: &[Passage], limit: usize, count: Count) -> (Stri
                 .filter_map(|bytes| relevant_part(query, &hit.text, room.saturating_mul(bytes)))
                 .find_map(|part| measure(&part))
         };
-        if hit.text.trim().is_empty() {
+        if hit.text.trim().is_empty() || is_repeat(hit, &lines, hits) {
             continue;
         }
         if let Some((line, tokens)) = measure(hit.text.trim()).or_else(cut) {
@@ -53,6 +55,20 @@ pub fn quote(query: &str, hits: &[Passage], limit: usize, count: Count) -> (Stri
         }
         lines.pop();
     }
+}
+
+/// Whether a line already has the same words. The same answer to another question is no repeat.
+fn is_repeat(hit: &Passage, lines: &[(usize, String)], hits: &[Passage]) -> bool {
+    let is_quoted = |other: &Passage| lines.iter().any(|(index, _)| *index == other.index);
+    hits.iter().any(|other| other.text == hit.text && other.speaker == hit.speaker && is_quoted(other))
+        && !hits.iter().any(|other| answers(hit, other))
+}
+
+/// Whether `reply` is a short answer to `question`, and so means nothing apart from it.
+pub fn answers(reply: &Passage, question: &Passage) -> bool {
+    reply.index == question.index + 1
+        && reply.text.len() <= SHORT_ANSWER
+        && question.text.trim_end().ends_with(['?', '？'])
 }
 
 /// A line of the text that looks like a label is indented, so that nobody can put words in another's mouth.
@@ -87,6 +103,10 @@ fn relevant_part(query: &str, text: &str, bytes: usize) -> Option<String> {
         holders.iter().for_each(|&at| scores[at] += weight / holders.len() as f32);
     }
     let best = (0..spans.len()).rev().max_by(|&a, &b| f32::total_cmp(&scores[a], &scores[b]))?;
+    if spans[best].len() + GAP.len() > bytes {
+        let weight = |key| holders.get(&key).map_or(0.0, |(weight, _)| *weight);
+        return around_match(&text[spans[best].clone()], bytes, weight);
+    }
     let worth = |at: usize| scores[at] + scores[best] / (2 + at.abs_diff(best)) as f32;
     let mut order: Vec<_> = (0..spans.len()).collect();
     order.sort_by(|&a, &b| worth(b).total_cmp(&worth(a)));
@@ -99,4 +119,27 @@ fn relevant_part(query: &str, text: &str, bytes: usize) -> Option<String> {
     chosen.sort_unstable();
     let runs = chosen.chunk_by(|a, b| a + 1 == *b).map(|run| &text[spans[run[0]].start..spans[run[run.len() - 1]].end]);
     (!chosen.is_empty()).then(|| runs.collect::<Vec<_>>().join(GAP))
+}
+
+/// The words of one long clause from a little before its best match, within `bytes`. A negation outside them is added.
+fn around_match(clause: &str, bytes: usize, weight: impl Fn(u32) -> f32) -> Option<String> {
+    let all: Vec<_> = words(clause).collect();
+    let worth = |word: &Word| {
+        let mut sum = 0.0;
+        terms(word.text, |term| sum += weight(term.key));
+        sum.to_bits()
+    };
+    let best = all.iter().rev().max_by_key(|word| worth(word))?;
+    let first = all.partition_point(|word| word.start + bytes / 3 < best.start);
+    let end = all.partition_point(|word| word.end() <= all[first].start + bytes);
+    let negation = all.iter().position(|word| word.cues.has(Cues::NEGATION)).filter(|at| !(first..end).contains(at));
+    let mut parts: Vec<_> =
+        negation.map(|at| at..(at + 3).min(if at < first { first } else { all.len() })).into_iter().collect();
+    parts.push((first < end).then_some(first..end)?);
+    parts.sort_by_key(|part| part.start);
+    let (opens, closes) = (parts[0].start == 0, parts[parts.len() - 1].end == all.len());
+    let start = |at: usize| if at == 0 { 0 } else { all[at].start };
+    let texts = parts.iter().map(|part| &clause[start(part.start)..all[part.end - 1].end()]);
+    let marked: Vec<_> = (!opens).then_some("").into_iter().chain(texts).chain((!closes).then_some("")).collect();
+    Some(marked.join(GAP).trim().to_owned())
 }

@@ -13,6 +13,8 @@ const MOST_TERMS: usize = 12;
 const MOST_POSTINGS: usize = 128;
 /// A term in more messages than this is no reason to interrupt a turn that asks nothing of the past.
 const RARE: u32 = 4;
+/// The most words with content in a query that only looks something up.
+const LOOKUP: usize = 2;
 /// BM25's saturation and its correction for length.
 const K1: f32 = 1.2;
 const B: f32 = 0.4;
@@ -97,11 +99,17 @@ impl<'a> Search<'a> {
         let mut scores = FxHashMap::<usize, f32>::default();
         scores.reserve(matches.len() * 4);
         let top = matches.iter().map(|found| found.score).fold(0.0, f32::max);
-        for &Match { message, score, .. } in &matches {
+        // A word or two that one message has in full are looked up, and the talk around them is noise.
+        let whole = || self.known.iter().filter(|term| term.is_whole);
+        let is_lookup = self.intent == Intent::Past
+            && (1..=LOOKUP).contains(&whole().count())
+            && matches.iter().any(|found| found.shared >= self.total * 0.7);
+        for &Match { message, score, .. } in matches.iter().filter(|found| !is_lookup || found.score >= top * 0.3) {
             *scores.entry(message).or_default() += score;
             let next = (1, if self.index.messages[message].asks { 0.7 } else { 0.35 });
             for (distance, share) in SHARES.into_iter().chain([next]).filter(|_| score >= top * 0.3) {
-                if let Some(near) = message.checked_add_signed(distance).filter(|&near| near < self.evicted) {
+                let near = message.checked_add_signed(distance).filter(|&near| near < self.evicted);
+                if let Some(near) = near.filter(|&near| self.adds(near, distance, is_lookup)) {
                     *scores.entry(near).or_default() += score * share;
                 }
             }
@@ -112,6 +120,18 @@ impl<'a> Search<'a> {
         let mut ranked: Vec<_> = scores.into_iter().collect();
         ranked.sort_unstable_by(|a, b| b.1.total_cmp(&a.1).then(b.0.cmp(&a.0)));
         ranked.into_iter().map(|(message, _)| message).collect()
+    }
+
+    /// Whether the message `near`, at `distance` from a match, is worth quoting with it.
+    fn adds(&self, near: usize, distance: isize, is_lookup: bool) -> bool {
+        let messages = &self.index.messages;
+        let answers = near > 0 && messages[near - 1].asks;
+        match distance {
+            1 | 2 if messages[near].retracts => true,
+            1 => answers || messages[near].length > 0,
+            -1 if messages[near].asks => true,
+            _ => !is_lookup && messages[near].length > 0,
+        }
     }
 
     /// The `most` best messages that have `share` of the query in terms that left the window, with their answers.
@@ -127,7 +147,8 @@ impl<'a> Search<'a> {
         let mut hits = Vec::new();
         for message in matches.iter().take(most).map(|found| found.message).chain(nearest) {
             let answer = (self.index.messages[message].asks && message + 1 < self.evicted).then_some(message + 1);
-            for hit in [message].into_iter().chain(answer) {
+            let retraction = (message + 1..self.evicted).take(2).find(|&later| self.index.messages[later].retracts);
+            for hit in [message].into_iter().chain(answer).chain(retraction) {
                 if !hits.contains(&hit) {
                     hits.push(hit);
                 }

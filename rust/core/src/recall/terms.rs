@@ -1,11 +1,12 @@
 //! Turns text into index terms: English stems, codes with their parts, and Chinese characters with their pairs.
 
+use std::cell::Cell;
 use std::sync::LazyLock;
 
 use rust_stemmers::{Algorithm, Stemmer};
 use rustc_hash::FxHashMap;
 
-use crate::text::{Cues, Shape, fold, hash, pair, words};
+use crate::text::{Cues, Shape, Word, fold, hash, pair, words};
 
 /// Longer words are not English, and the stemmer is not linear.
 const LONGEST_STEMMED: usize = 24;
@@ -37,8 +38,6 @@ pub(super) struct Term {
 
 pub(super) fn terms(text: &str, mut each: impl FnMut(Term)) {
     let mut emit = |hash: u64, weight| each(Term { key: (hash >> 32) as u32, weight });
-    let stemmer = Stemmer::create(Algorithm::English);
-    let mut lower = String::new();
     let mut content = words(text).filter(|word| !word.cues.has(Cues::FILLER)).peekable();
     // The unspaced character that touches the current word.
     let mut before = None;
@@ -64,11 +63,25 @@ pub(super) fn terms(text: &str, mut each: impl FnMut(Term)) {
                     .for_each(|part| emit(hash(part), 0.5));
             }
             Shape::Lower | Shape::Capitalized if word.text.len() > LONGEST_STEMMED => emit(word.hash, 1.0),
-            Shape::Lower | Shape::Capitalized => {
-                lower.clear();
-                lower.extend(word.text.chars().map(fold));
-                emit(hash(&stemmer.stem(BASE_FORMS.get(&word.hash).copied().unwrap_or(&lower))), weight);
-            }
+            Shape::Lower | Shape::Capitalized => emit(stem(&word), weight),
         }
     }
+}
+
+/// The hash of a word's stem.
+fn stem(word: &Word) -> u64 {
+    const PLACES: usize = 2048;
+    thread_local! {
+        // Stemming costs more than all the rest of indexing, and most words come again.
+        static SEEN: Box<[Cell<(u64, u64)>]> = vec![Cell::default(); PLACES].into();
+    }
+    SEEN.with(|seen| {
+        let place = &seen[(word.hash >> 32) as usize % PLACES];
+        if place.get().0 != word.hash {
+            let lower: String = word.text.chars().map(fold).collect();
+            let base = BASE_FORMS.get(&word.hash).copied().unwrap_or(&lower);
+            place.set((word.hash, hash(&Stemmer::create(Algorithm::English).stem(base))));
+        }
+        place.get().1
+    })
 }

@@ -5,12 +5,13 @@
 
 use std::ops::Range;
 
+use super::leaning::{is_cue, lean_ahead, lean_back};
 use super::{Cues, Shape, Word, is_line_break, words};
 
 /// Text with no punctuation is cut at about this many bytes.
-const LONGEST: usize = 320;
+pub(super) const LONGEST: usize = 320;
 /// How many words a negation is taken to reach when such a cut has to be made.
-const REACH: usize = 12;
+pub(super) const REACH: usize = 12;
 const SUBJECTS: [&str; 10] = ["I", "I'm", "I'd", "I'll", "I've", "we", "we'll", "you", "you'll", "please"];
 
 #[derive(Clone, Debug)]
@@ -26,6 +27,15 @@ pub struct Clause {
     pub leans: bool,
     /// Whether any word is more than grammar or courtesy.
     pub has_content: bool,
+    /// Whether it refuses or takes back something that it does not name.
+    pub dismisses: bool,
+}
+
+impl Clause {
+    /// Whether it has a subject of its own. `list` has the words of its text.
+    pub fn names(&self, list: &[Word]) -> bool {
+        self.has_content && !self.dismisses && !list[self.words.clone()].iter().all(is_cue)
+    }
 }
 
 #[derive(Clone, Copy, PartialEq, PartialOrd)]
@@ -63,14 +73,12 @@ pub fn clauses<'a>(text: &'a str, list: &mut Vec<Word<'a>>) -> Vec<Clause> {
     read(text, list);
     let mut found: Vec<Clause> = Vec::new();
     let mut before = Pause::Hard;
-    // Where the current sentence starts in `found`.
-    let mut sentence = 0;
+    // Where each sentence starts in `found`.
+    let mut sentences = Vec::new();
     for (mut piece, after) in pieces(text, list) {
-        let negates = piece.cues.has(Cues::NEGATION);
         if before > Pause::Comma {
-            sentence = found.len();
+            sentences.push(found.len());
         }
-        let is_first = sentence == found.len();
         match found.last_mut() {
             Some(last) if before == Pause::Comma && belongs(last, &piece, list) => {
                 if piece.span.end - last.span.start <= LONGEST {
@@ -84,15 +92,14 @@ pub fn clauses<'a>(text: &'a str, list: &mut Vec<Word<'a>>) -> Vec<Clause> {
                     found.push(piece);
                 }
             }
-            Some(last) => {
-                let heads_list = last.cues.has(Cues::NEGATION) && text[last.span.clone()].ends_with([':', '：']);
-                let next_item = last.leans && is_first && text[piece.span.clone()].starts_with(['-', '*', '•']);
-                piece.leans = (negates && !piece.has_content && last.has_content) || heads_list || next_item;
-                found.push(piece);
-            }
-            None => found.push(piece),
+            _ => found.push(piece),
         }
         before = after;
+    }
+    if found.iter().any(|clause| clause.cues.has(Cues::NEGATION | Cues::RETRACTION)) {
+        sentences.push(found.len());
+        lean_back(&mut found, &sentences, list);
+        lean_ahead(&mut found, &sentences, text);
     }
     found
 }
@@ -144,7 +151,7 @@ fn pieces(text: &str, list: &[Word]) -> Vec<(Clause, Pause)> {
             let tail = trail(gap);
             let asks = gap[..tail].contains(['?', '？']);
             let (span, words) = (start..word.end() + tail, first..at + 1);
-            found.push((Clause { span, words, cues, asks, leans: false, has_content }, pause));
+            found.push((Clause { span, words, cues, asks, leans: false, has_content, dismisses: false }, pause));
             start = word.end() + gap.len() - lead(&gap[tail..]);
             (first, cues, has_content) = (at + 1, Cues::NONE, false);
         }

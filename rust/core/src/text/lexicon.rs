@@ -7,6 +7,7 @@ use std::sync::LazyLock;
 
 use rustc_hash::FxHashMap;
 
+use super::traditional;
 use super::words::{SEED, hash, step};
 
 /// What a word signals, or all that the words of a clause do.
@@ -42,6 +43,12 @@ impl Cues {
     pub const LIMIT: Self = Self(1 << 17);
     /// A day, a month, a time of day or a number, spelled as a word.
     pub const FIGURE: Self = Self(1 << 18);
+    /// Takes a thing back without a negation: "scratch that".
+    pub const RETRACTION: Self = Self(1 << 19);
+    /// Can point at what comes next: "these".
+    pub const AHEAD: Self = Self(1 << 20);
+    /// Makes a "no" a "not now".
+    pub const DEFERRAL: Self = Self(1 << 21);
     /// Begins a longer Chinese entry.
     pub(super) const PREFIX: Self = Self(1 << 14);
     /// Is an entry itself.
@@ -79,7 +86,7 @@ const GRAMMAR: &str = "
     or but so because than then also too very just really quite rather pretty even still yet already ever some any all
     each every both either such much many more most few lot lots bit something anything everything someone anyone one
     ones thing things here now own same while though although whether however get gets
-    getting got going gonna wanna
+    getting got going gonna wanna anymore anyway
     的 了 吗 呢 吧 啊 呀 哦 哈 嘛 啦 呗 喽 哟 哇 么 我 你 您 他 她 们 是 在 有 和 或 也 都 就 还 又 很 把 被 给 个 我们 你们 咱们 一个 一下
     一些 一家 一点 可以 能够 应该 可能 然后 但是 可是 而且 并且 或者 还是 还有 以及 因为 所以 那么 这么 这样 比较 非常 特别 十分 真的 已经
     现在 另外 分别 不过 不仅 不但 不管 无论 不少 差不多 不久 的话 来说";
@@ -87,8 +94,8 @@ const GRAMMAR: &str = "
 const COURTESY: &str = "
     hi hello hey dear greetings bye goodbye thanks thank thx cheers welcome sorry apologies apologize appreciate
     appreciated glad pleasure kindly oh ah um hmm wow well nice wonderful lovely awesome cool amazing excellent
-    enjoy sounds sound seems assist assistance further
-    你好 您好 嗨 哈喽 谢谢 多谢 感谢 谢 再见 拜拜 客气 不客气 不用客气 别客气 不用谢 不谢 抱歉 对不起 不好意思 打扰 辛苦 没关系 没事 祝 愉快
+    enjoy sounds sound seems assist assistance further noted understood gotcha
+    你好 您好 嗨 哈喽 谢谢 多谢 感谢 谢 再见 拜拜 客气 不客气 不用客气 别客气 不用谢 不谢 抱歉 对不起 不好意思 打扰 辛苦 没关系 没事 不急 不着急 别急 别着急 不要紧 唔该 祝 愉快
     高兴 乐意 荣幸 欢迎 稍等 明白 知道 了解 收到";
 
 const GENERAL: &str = "
@@ -106,7 +113,7 @@ const GENERAL: &str = "
 const NEGATION: &str = "
     no not nope nah never none nothing neither nor without cannot can't cant don't dont doesn't doesnt didn't didnt
     won't wont wouldn't shouldn't couldn't isn't isnt aren't wasn't weren't haven't hasn't hadn't mustn't needn't ain't
-    不 没 别 勿 甭 没有 不要 不用 不是 不能 不想 不必 不行 无需 无法 并非 从不 绝不 算了";
+    不 没 别 勿 甭 没有 不要 不用 不是 不能 不想 不必 不行 无需 无法 并非 从不 绝不 算了 唔 冇";
 
 /// Negations that also say what happens, so they are searched for.
 const REFUSAL: &str =
@@ -160,7 +167,15 @@ const FIGURE: &str = "
     two three four five six seven eight nine ten eleven twelve thirteen fourteen fifteen sixteen seventeen eighteen
     nineteen twenty thirty forty fifty sixty seventy eighty ninety hundred thousand million dozen half";
 
-const SOFTENER: &str = "problem problems worry worries bad doubt wonder matter hesitate";
+const RETRACTION: &str = "
+    scratch scrap strike forget ignore disregard cancel undo withdraw against nevermind mind wrong mistake
+    算了 取消 作废 撤回 撤销 收回 反悔 放弃 错了";
+
+const DEFERRAL: &str = "now yet later moment time today 先 暂时 现在 以后";
+
+const AHEAD: &str = "these following below 这些 以下 下列 如下 下面 这几";
+
+const SOFTENER: &str = "problem problems worry worries bad doubt wonder matter hesitate rush hurry pressure offence offense argue complain";
 
 static LEXICON: LazyLock<FxHashMap<u64, Cues>> = LazyLock::new(|| {
     let classes = [
@@ -182,12 +197,15 @@ static LEXICON: LazyLock<FxHashMap<u64, Cues>> = LazyLock::new(|| {
         (CHANGE, Cues::CHANGE),
         (OTHER, Cues::OTHER | Cues::FILLER),
         (FIGURE, Cues::FIGURE),
+        (RETRACTION, Cues::RETRACTION),
+        (AHEAD, Cues::AHEAD),
+        (DEFERRAL, Cues::DEFERRAL),
         (SOFTENER, Cues::SOFTENER | Cues::GENERAL),
     ];
     let mut lexicon = FxHashMap::<u64, Cues>::default();
     for (list, cues) in classes {
-        for word in list.split_whitespace() {
-            *lexicon.entry(hash(word)).or_default() |= cues | Cues::LISTED;
+        for word in list.split_whitespace().flat_map(|word| [Some(word.to_owned()), traditional(word)]).flatten() {
+            *lexicon.entry(hash(&word)).or_default() |= cues | Cues::LISTED;
             if !word.is_ascii() {
                 let mut prefix = SEED;
                 for c in word.chars().take(word.chars().count() - 1) {
@@ -200,6 +218,7 @@ static LEXICON: LazyLock<FxHashMap<u64, Cues>> = LazyLock::new(|| {
     lexicon
 });
 
+#[inline]
 pub(super) fn cues(hash: u64) -> Cues {
     LEXICON.get(&hash).copied().unwrap_or_default()
 }

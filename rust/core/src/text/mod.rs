@@ -4,7 +4,9 @@
 //! language is still split into words and clauses.
 
 mod clauses;
+mod leaning;
 mod lexicon;
+mod traditional;
 mod words;
 
 use std::borrow::Cow;
@@ -13,7 +15,9 @@ use std::fmt::Write;
 use serde::{Deserialize, Serialize};
 
 pub use clauses::{Clause, clauses, denied, read};
+pub use leaning::dismisses;
 pub use lexicon::Cues;
+pub use traditional::traditional;
 pub use words::{Shape, Word, fold, hash, pair, words};
 
 /// Counts tokens with the model's tokenizer, which costs far more than anything else here.

@@ -79,6 +79,7 @@ fn is_unspaced(c: char) -> bool {
         | '\u{20000}'..='\u{323af}')
 }
 
+#[inline]
 fn is_spelled(c: char) -> bool {
     c.is_ascii_alphanumeric() || (!c.is_ascii() && !is_unspaced(c) && c.is_alphanumeric())
 }
@@ -98,6 +99,10 @@ impl<'a> Iterator for Words<'a> {
     type Item = Word<'a>;
 
     fn next(&mut self) -> Option<Word<'a>> {
+        if let Some(word) = self.simple() {
+            self.at = word.end();
+            return Some(word);
+        }
         let (skipped, first) = self.text[self.at..].char_indices().find(|&(_, c)| is_spelled(c) || is_unspaced(c))?;
         let start = self.at + skipped;
         let word = if is_unspaced(first) { self.unspaced(start, first) } else { self.spelled(start, first) };
@@ -107,6 +112,21 @@ impl<'a> Iterator for Words<'a> {
 }
 
 impl<'a> Words<'a> {
+    /// Most English words, read in one pass: ASCII letters that nothing joins to more.
+    fn simple(&self) -> Option<Word<'a>> {
+        let bytes = self.text.as_bytes();
+        let start = self.at + usize::from(bytes.get(self.at) == Some(&b' '));
+        let (mut end, mut hash) = (start, SEED);
+        while let Some(letter) = bytes.get(end).filter(|byte| byte.is_ascii_alphabetic()) {
+            (end, hash) = (end + 1, pair(hash, u64::from(letter.to_ascii_lowercase())));
+        }
+        if end == start || !matches!(bytes[end..], [] | [b' ' | b',' | b'?' | b'!', ..] | [b'.'] | [b'.', b' ', ..]) {
+            return None;
+        }
+        let shape = if bytes[start].is_ascii_uppercase() { Shape::Capitalized } else { Shape::Lower };
+        Some(Word { text: &self.text[start..end], start, hash, shape, cues: cues(hash) })
+    }
+
     fn unspaced(&self, start: usize, first: char) -> Word<'a> {
         let rest = &self.text[start..];
         let mut found = (first.len_utf8(), step(SEED, first), Cues::NONE);
