@@ -1,5 +1,6 @@
 """The built-in extractor, on phrasings in both languages."""
 
+import re
 from pathlib import Path
 
 import pytest
@@ -12,6 +13,7 @@ SLOTS = [
     Slot("order_id", pattern=r"[A-Z]\d{4,}"),
     Slot("email", pattern=r"[a-z.]+@[a-z]+\.[a-z]+"),
     Slot("shoe_size", pattern=r"3[5-9]|4[0-6]"),
+    Slot("budget", pattern=r"\$5\d|5\d元"),
     Slot("size", choices={"S": ["small", "小号"], "M": ["medium", "中号"], "L": ["large", "大号"]}),
     Slot("color", choices={"black": ["黑色"], "white": ["白色"], "red": ["红色"], "blue": ["蓝色"]}),
     Slot("day", choices={"monday": ["周一"], "wednesday": ["周三"], "friday": ["周五"]}),
@@ -48,6 +50,36 @@ def test_the_group_named_value_is_the_value():
     assert after("12 towels to room 304", manager=manager) == {"room": "304"}
 
 
+@pytest.mark.parametrize(
+    ("pattern", "text", "value"),
+    [
+        (r"(?<=room )\d+", "12 towels to room 304", "304"),
+        (r"\d+(?= nights)", "room 304 for 12 nights", "12"),
+        (r"\b(?!X)[A-Z]\d{3}\b", "订单A123和X999", "A123"),
+        (r"(\d)\1\d", "code 123 or rather 775", "775"),
+        (r"(?<=room )\d+", "很长的话。" * 2000 + "room 304", "304"),
+        (re.compile(r"[a-z]\d{3}", re.IGNORECASE), "order A123", "A123"),
+        (re.compile(r"(?i)[a-z]\d{3}"), "order A123", "A123"),
+        (re.compile(r"[A-Z] [ #]? \d{3}  # a letter and digits", re.VERBOSE), "order A#123", "A#123"),
+        (re.compile(r"\w+-\d+", re.ASCII), "订单是AB-12", "AB-12"),
+        (r"[\w.]+@[\w.]+", "邮箱是ann@example.com谢谢", "ann@example.com"),
+    ],
+    ids=lambda part: ascii(part)[:30],
+)
+def test_a_pattern_may_be_written_for_pythons_re(pattern, text, value):
+    assert after(text, manager=ContextManager(slots=[Slot("code", pattern=pattern)])) == {"code": value}
+
+
+def test_a_pattern_that_backtracks_without_end_gives_up():
+    manager = ContextManager(slots=[Slot("code", pattern=r"(a+)+\1(?=b)"), SLOTS[0]])
+    assert after("a" * 5000 + ". My order is A1234.", manager=manager) == {"order_id": "A1234"}
+
+
+@pytest.mark.parametrize("choices", [[41, 42, 42.5], range(40, 44), {41: [], 42: ["forty-two", 8]}])
+def test_a_numeric_choice_is_kept_as_its_text(choices):
+    assert after("size 42, not 41", manager=ContextManager(slots=[Slot("size", choices=choices)])) == {"size": "42"}
+
+
 def test_the_longest_choice_wins():
     manager = ContextManager(slots=[Slot("color", choices=["blue", "dark blue"])])
     assert after("the dark blue one", manager=manager) == {"color": "dark blue"}
@@ -61,7 +93,9 @@ def test_a_shared_value_goes_to_the_slot_that_its_words_point_to():
     assert found == {"origin": "Paris", "destination": "Rome", "rooms": "2", "nights": "3"}
 
 
-@pytest.mark.parametrize("slot", [Slot("a", pattern="("), Slot("a", pattern="x*"), Slot("a", choices=[" "])])
+@pytest.mark.parametrize(
+    "slot", [*(Slot("a", pattern=pattern) for pattern in ["(", "x*", "(?<!y)x*"]), Slot("a", choices=[" "])]
+)
 def test_a_slot_that_cannot_work_is_a_settings_error(slot):
     with pytest.raises(SettingsError, match='"a"'):
         ContextManager(slots=[slot])

@@ -1,6 +1,7 @@
 """Evicted turns come back when a message asks about them, and only then."""
 
 import asyncio
+import json
 
 import pytest
 from chat import assistant, said, user
@@ -64,6 +65,58 @@ def test_recall_stays_within_its_tokens(limit):
     assert bool(note_of(prompt)) == bool(limit)
     # The note's tags and title come on top.
     assert prompt.layers["notes"] <= limit + 24
+
+
+def recalled(opening, question, **settings):
+    session = ContextManager(**SETTINGS | settings).session()
+    session.add(*opening, *chatter(40))
+    session.prompt()
+    return note_of(ask(session, question))
+
+
+def test_a_message_that_was_said_many_times_is_recalled_once():
+    note = recalled([user(BICYCLE), assistant("How lovely.")] * 5, "What did I say about the bicycle?")
+    assert note.count(BICYCLE) == 1
+
+
+def test_looking_up_one_word_recalls_none_of_the_talk_around_it():
+    note = recalled([*chatter(3, 100), *HISTORY[:2]], "What did I say about Lisbon?", recall_tokens=300)
+    assert BICYCLE in note
+    assert "lant" not in note
+
+
+@pytest.mark.parametrize("question", ["What did I say about insurance?", "Is insurance included?"])
+def test_a_bare_no_is_recalled_with_its_question_even_if_the_window_has_another(question):
+    session = ContextManager(**SETTINGS).session()
+    session.add(user("Hi."), assistant("Shall I add insurance?"), user("No."), assistant("OK."), *chatter(40))
+    session.add(user("Thanks."), assistant("Anything else?"), user("No."), assistant("Bye."))
+    session.prompt()
+    assert "Shall I add insurance?\n#2 user: No." in note_of(ask(session, question))
+
+
+@pytest.mark.parametrize("question", ["What did I say about the kayak?", "Is the kayak ready?"])
+def test_a_request_is_recalled_with_its_retraction(question):
+    opening = [user("Reserve a kayak."), assistant("Sure."), user("Scratch that."), assistant("OK.")]
+    assert "Reserve a kayak.\n#2 user: Scratch that." in recalled(opening, question)
+
+
+@pytest.mark.parametrize("separators", [(",", ":"), (", ", ": ")])
+@pytest.mark.parametrize("limit", [50, 120])
+def test_a_long_hit_with_no_sentences_is_quoted_around_its_match(separators, limit):
+    rows = [{"sku": f"K{row}", "name": "theremin" if row == 70 else "cable", "stock": row} for row in range(150)]
+    opening = [user(json.dumps(rows, separators=separators)), assistant("OK.")]
+    assert "theremin" in recalled(opening, "What did I say about the theremin?", recall_tokens=limit)
+
+
+def test_each_part_of_a_long_message_is_recalled_once():
+    filler = "The weather stayed much the same. " * 40
+    session = ContextManager(**SETTINGS | {"budget": 1500, "max_rounds": 30}).session()
+    session.add(user(f"{BICYCLE} {filler}The kayak is in the shed."), assistant("OK."), *chatter(31))
+    session.prompt()
+    notes = [note_of(ask(session, f"What did I say about the {thing}?")) for thing in ["bicycle", "kayak"] * 2]
+    assert BICYCLE in notes[0]
+    assert "The kayak is in the shed." in notes[1]
+    assert notes[2:] == ["", ""]
 
 
 def test_a_cold_worker_recalls_from_before_the_checkpoint(tmp_path):

@@ -33,6 +33,47 @@ def test_a_rule_in_the_first_of_120_messages_stays_in_the_built_in_summary(rule)
     assert rule in summary_of(prompt)
 
 
+def summaries_after(opening):
+    """The built-in summary of the opening at every size, from too small for any of it to ample."""
+    for size in range(10, 130, 6):
+        session = ContextManager(budget=700, summary_tokens=size).session()
+        *_, prompt = play(session, [*opening, assistant("OK."), *chatter(30)])
+        yield summary_of(prompt)
+
+
+@pytest.mark.parametrize(
+    ("opening", "subject", "answer"),
+    [
+        ([user("I looked at the Aurora X200 blender. I decided against it.")], "X200", "against it"),
+        ([user("They offered me flight UA482. It leaves too early. So no.")], "UA482", "So no"),
+        ([user("Never book any of these:\n- Hotel Miramar\n- Hotel Bellevue")], "Miramar", "Never book"),
+        ([user("我看了一下X200那款搅拌机。还是不要了。")], "X200", "不要了"),
+        ([user("Book flight UA482."), assistant("Sure."), user("Actually, scratch that.")], "UA482", "scratch that"),
+        ([user("Hi."), assistant("Shall I add the Platinum P300 cover?"), user("No.")], "P300", "user: No."),
+        ([user("Hi."), assistant("Shall I add the Platinum P300 cover?"), user("Yes, please.")], "P300", "user: Yes"),
+        ([user("Hi."), assistant("We have a P300 cover. Do you want it?"), user("No, thanks.")], "P300", "user: No"),
+        ([user("你好"), assistant("需要加购P300延保吗？"), user("不用了")], "P300", "不用了"),
+        ([user("你好"), assistant("需要加購P300延保嗎？"), user("別加了")], "P300", "別加了"),
+    ],
+)
+def test_the_built_in_summary_keeps_an_answer_and_its_subject_together_or_not_at_all(opening, subject, answer):
+    kept = {(subject in summary, answer in summary) for summary in summaries_after(opening)}
+    assert kept - {(False, False)} == {(True, True)}
+
+
+def test_a_no_stays_with_its_question_when_a_compaction_falls_between_them():
+    messages = [user("Hi."), assistant("Shall I add the gift wrap?"), user("No."), assistant("OK."), *chatter(6)]
+    for prompt in play(ContextManager(max_rounds=1).session(), messages):
+        assert not prompt.epoch or "Shall I add the gift wrap?\n#2 user: No." in summary_of(prompt)
+
+
+@pytest.mark.parametrize("text", ["My order number is QX48213, thank you so much.", "我的订单号是QX48213，谢谢你啦。"])
+def test_no_line_of_the_built_in_summary_ends_in_a_comma(text):
+    summaries = list(summaries_after([user(text)]))
+    assert "QX48213" in summaries[-1]
+    assert not any(re.search("[,，]( …|$)", summary, re.MULTILINE) for summary in summaries)
+
+
 @pytest.mark.parametrize("limit", [{"budget": 800}, {"max_rounds": 6}])
 def test_the_summarizer_is_shown_every_evicted_turn_once_and_as_it_was(limit):
     shown, messages = [], chatter(60)
@@ -134,6 +175,19 @@ def test_the_guard_puts_back_a_slot_value_in_the_words_of_the_user():
     summary, _ = guarded(opening, "They chose a kettle.", slots=[Slot("color", choices=["red", "blue", "green"])])
     assert "I'll take the green kettle." in summary
     assert "It also comes" not in summary
+
+
+def test_the_guard_puts_back_a_bare_no_with_its_question():
+    opening = [user("Hi."), assistant("Shall I add the travel insurance?"), user("No."), assistant("OK.")]
+    summary, _ = guarded(opening, "They discussed travel insurance.")
+    assert "Shall I add the travel insurance?\n#2 user: No." in summary
+
+
+def test_a_short_summary_is_not_refused_for_the_length_of_its_repairs():
+    parcels = [assistant(" ".join(f"Parcel ZX{number}77 has left the depot." for number in range(100, 140)))]
+    summary, stats = guarded([OPENING[0], *parcels], "Parcels are on their way.", summary_tokens=160)
+    assert all(kept in summary for kept in ("Parcels are on their way.", "QX48213", "I do not want the black one"))
+    assert not stats.get("summaries_oversized")
 
 
 def test_a_summary_cannot_close_its_block_or_bring_back_redacted_text():

@@ -7,7 +7,7 @@ use crate::error::Result;
 use crate::extract::refers_back;
 use crate::message::Role;
 use crate::prompt::blocks;
-use crate::recall::{Index, answers, quote};
+use crate::recall::{Index, answers, is_covered, quote};
 use crate::slots::Status;
 use crate::state::{Note, State};
 use crate::text::{Passage, words};
@@ -89,7 +89,7 @@ impl Context {
         let mut hits = Vec::new();
         for hit in index.search(query, state.start(), similar, most) {
             let passage = state.entry(hit)?.passage(hit);
-            hits.push((is_in_prompt(state, &passage)?, passage));
+            hits.push((is_in_prompt(state, query, &passage)?, passage));
         }
         // The "No." that the prompt has may answer another question than the one that is recalled.
         let is_needed = |reply| hits.iter().any(|(is_shown, question)| !is_shown && answers(reply, question));
@@ -97,10 +97,12 @@ impl Context {
     }
 }
 
-fn is_in_prompt(state: &State, passage: &Passage) -> Result<bool> {
+fn is_in_prompt(state: &State, query: &str, passage: &Passage) -> Result<bool> {
+    let quoting = state.notes.iter().filter(|note| note.recalled.contains(&passage.index));
+    let notes: Vec<_> = quoting.map(|note| &*note.text).collect();
     Ok(passage.index < state.lead.len()
         || state.window.pinned == Some(passage.index)
-        || state.notes.iter().any(|note| note.recalled.contains(&passage.index))
+        || !notes.is_empty() && is_covered(query, passage, &notes)
         || state.window.summary.contains(passage.text.trim())
         || state.history.since(state.start())?.iter().any(|entry| entry.message.text() == passage.text))
 }

@@ -23,7 +23,7 @@ pub(super) const ENGLISH: Vocabulary = &[
         had no idea, under any (circumstances|circumstance), on any account, for any reason, whatsoever, god, gosh, ugh, hell"),
     (&[Other], "(order|ticket|invoice|tracking|account|booking|phone|reference|ref) no,
         (anything|something|nothing) else, wrong with, that's (all|it), that is all, drop (off|it off|me off),
-        (check|find|figure) out, how (to|do i|can i)"),
+        (check|find|figure) out, how (to|do i|can i), (can|could|will|to|i'll|we'll) wait"),
     (&[Aspect], "colour, color, size, version, kind, type, style"),
     (&[It], "it, that, this, them, those, these, they"),
     (&[It, Be], "it's, that's, they're, there's"),

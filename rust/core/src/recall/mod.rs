@@ -10,4 +10,4 @@ mod search;
 mod terms;
 
 pub use index::Index;
-pub use quote::{answers, quote};
+pub use quote::{answers, is_covered, quote};

@@ -71,6 +71,21 @@ pub fn answers(reply: &Passage, question: &Passage) -> bool {
         && question.text.trim_end().ends_with(['?', '？'])
 }
 
+/// Whether `notes`, which quote `hit`, have the part of it that the query is about: the one with its rarest term.
+pub fn is_covered(query: &str, hit: &Passage, notes: &[&str]) -> bool {
+    if notes.iter().any(|note| note.contains(hit.text.trim())) {
+        return true;
+    }
+    // For each term of the query: how often the hit has it, and whether the notes lack it.
+    let mut found = FxHashMap::<u32, (usize, bool)>::default();
+    terms(excerpt(query), |term| _ = found.insert(term.key, (0, true)));
+    terms(&hit.text, |term| _ = found.entry(term.key).and_modify(|(times, _)| *times += 1));
+    for note in notes {
+        terms(note, |term| _ = found.entry(term.key).and_modify(|(_, is_lacking)| *is_lacking = false));
+    }
+    found.into_values().filter(|&(times, _)| times > 0).min().is_none_or(|(_, is_lacking)| !is_lacking)
+}
+
 /// A line of the text that looks like a label is indented, so that nobody can put words in another's mouth.
 fn line(hit: &Passage, text: &str) -> String {
     let mut line = String::new();

@@ -30,6 +30,8 @@ pub(super) struct Search<'a> {
     known: Vec<Known>,
     /// The weight of all its terms.
     total: f32,
+    /// The weight of those that are whole words with content.
+    subject: f32,
 }
 
 struct Known {
@@ -58,25 +60,21 @@ impl<'a> Search<'a> {
         terms(query, |term| all.push(term));
         all.sort_unstable_by(|a, b| a.key.cmp(&b.key).then(b.weight.total_cmp(&a.weight)));
         all.dedup_by_key(|term| term.key);
-        let (mut known, mut total) = (Vec::with_capacity(all.len()), 0.0);
+        let (mut known, mut total, mut subject) = (Vec::with_capacity(all.len()), 0.0, 0.0);
         for term in all {
             let found = index.holders(term.key);
             let holders = found.map_or(1, |(holders, _)| holders);
             let weight = term.weight * ((index.len() as f32 + 1.0) / (holders as f32 + 0.5)).ln();
+            let is_whole = term.weight >= 1.0;
             total += weight;
+            subject += if is_whole { weight } else { 0.0 };
             if let Some((_, newest)) = found {
-                known.push(Known {
-                    key: term.key,
-                    holders,
-                    weight,
-                    is_gone: newest < evicted,
-                    is_whole: term.weight >= 1.0,
-                });
+                known.push(Known { key: term.key, holders, weight, is_gone: newest < evicted, is_whole });
             }
         }
         known.sort_by(|a, b| b.weight.total_cmp(&a.weight));
         known.truncate(MOST_TERMS);
-        Self { index, evicted, similar, intent, known, total }
+        Self { index, evicted, similar, intent, known, total, subject }
     }
 
     pub fn hits(&self) -> Vec<usize> {
@@ -103,7 +101,7 @@ impl<'a> Search<'a> {
         let whole = || self.known.iter().filter(|term| term.is_whole);
         let is_lookup = self.intent == Intent::Past
             && (1..=LOOKUP).contains(&whole().count())
-            && matches.iter().any(|found| found.shared >= self.total * 0.7);
+            && matches.iter().any(|found| found.shared >= self.subject * 0.7);
         for &Match { message, score, .. } in matches.iter().filter(|found| !is_lookup || found.score >= top * 0.3) {
             *scores.entry(message).or_default() += score;
             let next = (1, if self.index.messages[message].asks { 0.7 } else { 0.35 });
