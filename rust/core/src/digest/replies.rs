@@ -1,6 +1,7 @@
 //! Ties a bare "yes", "no" or "scratch that" to what it is about, in the messages before it.
 //!
-//! The reply says nothing alone, and without it a declined offer would read as open and a withdrawn request as standing.
+//! The reply says nothing alone, and without it a declined offer would read as open and a withdrawn request as
+//! standing.
 
 use super::Kept;
 use crate::text::{Clause, Cues, Passage, Speaker, Word, clauses, words};

@@ -1,6 +1,7 @@
 //! Reads a message that takes back the turn before without naming its value: "Actually, not that one", "算了不要了".
 //!
-//! A bare "no" takes nothing back, because it answers the assistant. Nor does a refusal that could be of something else.
+//! A bare "no" takes nothing back, because it answers the assistant. Nor does a refusal that could be of
+//! something else.
 
 use super::clauses::{self, Clause};
 use super::fold::{Folded, words};

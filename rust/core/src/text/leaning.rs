@@ -34,7 +34,7 @@ pub fn dismisses(own: &[Word]) -> bool {
     let cues = own.iter().fold(Cues::NONE, |cues, word| cues | word.cues);
     let (negates, retracts) = (cues.has(Cues::NEGATION), cues.has(Cues::RETRACTION));
     // "Nothing else" closes a list and takes nothing from it.
-    if !negates && !retracts || cues.has(Cues::OTHER) && !retracts || own.len() > REACH {
+    if !retracts && (!negates || cues.has(Cues::OTHER)) || own.len() > REACH {
         return false;
     }
     let mut size = 0;

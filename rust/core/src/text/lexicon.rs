@@ -175,7 +175,8 @@ const DEFERRAL: &str = "now yet later moment time today 先 暂时 现在 以后
 
 const AHEAD: &str = "these following below 这些 以下 下列 如下 下面 这几";
 
-const SOFTENER: &str = "problem problems worry worries bad doubt wonder matter hesitate rush hurry pressure offence offense argue complain";
+const SOFTENER: &str = "
+    problem problems worry worries bad doubt wonder matter hesitate rush hurry pressure offence offense argue complain";
 
 static LEXICON: LazyLock<FxHashMap<u64, Cues>> = LazyLock::new(|| {
     let classes = [
