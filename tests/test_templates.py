@@ -52,6 +52,17 @@ def test_plain_chat_is_exact(name):
 
 
 @pytest.mark.parametrize("name", NAMES)
+def test_a_long_history_that_comes_at_once_is_exact(name):
+    manager = ContextManager(qwen(), chat_template=template(name), budget=10**6, system="Be brief.")
+    odd = [user("a "), assistant("<think>\nhm\n</think>\n\nb"), user("c"), user("d")]
+    for history in (rounds(140, length=3), [*rounds(90, length=3), *odd, *rounds(50, length=3)]):
+        session = manager.session()
+        for news in ([*history, user("so?")], [assistant("well"), user("and?")]):
+            session.add(*news)
+            assert_exact(qwen(), session.prompt(), chat_template=template(name))
+
+
+@pytest.mark.parametrize("name", NAMES)
 def test_odd_sequences_are_made_valid(name):
     messages = [
         *(system("One."), {"role": "developer", "content": "Two."}, assistant("Welcome!"), user("a"), user(" \n b ")),

@@ -112,7 +112,7 @@ impl Compactor<'_> {
         let mut plan = Plan { starts: steps, floor: two_rounds, last, masked: mask_to(two_rounds), overhead, summary };
         if plan.estimate(self, plan.shape(two_rounds))? > self.middle() {
             plan.masked = mask_to(two_steps);
-            if in_loop && plan.estimate(self, plan.shape(two_rounds))? > self.middle() {
+            if in_loop && plan.estimate(self, plan.shape(two_rounds))? > self.limits.low {
                 plan.floor = two_steps;
                 plan.starts.retain(|&(index, _)| index >= one_round);
             }

@@ -81,8 +81,7 @@ impl View {
             Counter::Exact(tokenizer, template) => {
                 let request = Request { messages: &messages, tools: &self.fixed.tools_value, clock: state.clock };
                 let old = |bytes| self.encoded.ending(tokenizer, bytes);
-                let framed = self.skeleton.framed(template, &self.fixed.frames, &request, &old);
-                let (skeleton, edit) = framed.map_or_else(|| self.skeleton.extend(template, &request, &old), Ok)?;
+                let (skeleton, edit) = self.skeleton.extend(template, &self.fixed.frames, &request, &old)?;
                 encoded.rewrite(tokenizer, edit.dropped, edit.tail())?;
                 (skeleton, encoded.ids.len())
             }

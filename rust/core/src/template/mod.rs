@@ -145,7 +145,7 @@ impl Template {
             let request = Request { messages: &messages, tools: &tools, clock: 0 };
             let Ok(whole) = self.render(&request) else { return true };
             let old = text.as_bytes();
-            match skeleton.extend(self, &request, &|bytes| old[old.len().saturating_sub(bytes)..].into()) {
+            match skeleton.rendered(self, &request, &|bytes| old[old.len().saturating_sub(bytes)..].into()) {
                 Ok((next, edit)) if [&old[..old.len() - edit.dropped], edit.tail()].concat() == whole.as_bytes() => {
                     (skeleton, text) = (next, whole);
                 }

@@ -23,6 +23,9 @@ const END: usize = 3;
 const ROUND: usize = 24;
 /// The skeleton is thinned, at the cost of one more rendering, when it has grown by this many messages.
 const SLACK: usize = 6;
+/// A history of more than `LONG` messages that comes at once is taken so many at a time, for frames to apply.
+const STRIDE: usize = 24;
+const LONG: usize = 256;
 
 #[derive(Clone)]
 struct Bone {
@@ -55,10 +58,10 @@ pub struct Edit {
 }
 
 impl Edit {
-    fn between(old: Ending, text: String) -> Self {
-        let old = old(usize::MAX);
-        let from = common_prefix(&old, text.as_bytes());
-        Self { dropped: old.len() - from, text: text.into(), from }
+    fn between(old: Ending, text: impl Into<Vec<u8>>) -> Self {
+        let (old, text) = (old(usize::MAX), text.into());
+        let from = common_prefix(&old, &text);
+        Self { dropped: old.len() - from, text, from }
     }
 
     pub fn tail(&self) -> &[u8] {
@@ -142,7 +145,38 @@ impl Skeleton {
     }
 
     /// Renders `request`, whose messages extend those that this skeleton has seen.
-    pub fn extend(&self, template: &Template, request: &Request, old: Ending) -> Result<(Self, Edit)> {
+    pub fn extend(&self, template: &Template, frames: &Frames, request: &Request, old: Ending) -> Result<(Self, Edit)> {
+        let is_long = self.bones.is_empty() && request.messages.len() > LONG && template.copied.is_some();
+        let quick = if is_long {
+            Self::strided(template, frames, request, old)
+        } else {
+            self.framed(template, frames, request, old)
+        };
+        quick.map_or_else(|| self.rendered(template, request, old), Ok)
+    }
+
+    /// Gives up once the strides that no frame fits have cost half of what rendering it all would.
+    fn strided(template: &Template, frames: &Frames, request: &Request, old: Ending) -> Option<(Self, Edit)> {
+        let (mut skeleton, mut text, mut spent, len) = (Self::default(), Vec::new(), 0, request.messages.len());
+        // Counted from the end, so that each stride ends on the role that the request does.
+        let ends = (frames.lead + STRIDE..=len).rev().step_by(STRIDE).collect::<Vec<_>>();
+        for (count, &end) in ends.iter().rev().enumerate() {
+            let part = Request { messages: &request.messages[..end], ..*request };
+            let own = |bytes| Cow::Borrowed(&text[text.len().saturating_sub(bytes)..]);
+            let edit;
+            (skeleton, edit) = skeleton.framed(template, frames, &part, &own).or_else(|| {
+                let is_worthwhile = count < 4 || spent < text.len() / 2;
+                let found = is_worthwhile.then(|| skeleton.rendered(template, &part, &own).ok())??;
+                spent += if count > 0 { found.1.text.len() } else { 0 };
+                Some(found)
+            })?;
+            text.truncate(text.len() - edit.dropped);
+            text.extend_from_slice(edit.tail());
+        }
+        (!ends.is_empty()).then(|| (skeleton, Edit::between(old, text)))
+    }
+
+    pub(super) fn rendered(&self, template: &Template, request: &Request, old: Ending) -> Result<(Self, Edit)> {
         let messages = request.messages;
         let with_calls = || {
             let mut news = self.bones.iter().map(|bone| &messages[bone.index]).chain(&messages[self.seen()..]);
@@ -164,8 +198,8 @@ impl Skeleton {
         Ok((Self::new(messages, bones, Some(&edit.text), 0), edit))
     }
 
-    /// What `extend` gives, without rendering, if every turn in the skeleton and every new one is plain.
-    pub fn framed(&self, template: &Template, frames: &Frames, request: &Request, old: Ending) -> Option<(Self, Edit)> {
+    /// What `rendered` gives, without rendering, if every turn in the skeleton and every new one is plain.
+    fn framed(&self, template: &Template, frames: &Frames, request: &Request, old: Ending) -> Option<(Self, Edit)> {
         let (copied, messages) = (template.copied.as_ref()?, request.messages);
         let (turns, news) = (self.bones.get(frames.lead..)?, &messages[self.seen()..]);
         let is_copied = |bone: &Bone| bone.is_plain && copied.text(&messages[bone.index]).is_some();

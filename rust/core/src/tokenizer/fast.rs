@@ -12,6 +12,8 @@ use crate::message::Json;
 const PROBE: &str = "It's 12345.678, isn't IT'LL  do?\r\n\n\t x  \n 我要退订单 A123，不是４２码！e\u{301} ǅ 👩‍👩‍👧 \u{a0}\u{3000}\
                      {\"a_b\": [1, 22]}/\n camelCaseHTTP Привет مرحبا हिन्दी ２ ½   7 ";
 
+const PART: usize = 512;
+
 pub struct Fast {
     pipeline: PipelineTokenizer,
     options: EncodeOptions,
@@ -64,6 +66,16 @@ fn is_everyday(text: &[u8]) -> bool {
     !triples.map(is_odd).fold(false, |a, b| a | b) && text.iter().rev().take(2).all(|&byte| byte < 0xcc)
 }
 
+/// Pieces that normalize each by itself, so that one odd character does not slow the check of a long text.
+fn parts(mut text: &str) -> impl Iterator<Item = &str> {
+    std::iter::from_fn(move || {
+        let end = text.bytes().skip(PART).position(|byte| byte.is_ascii()).map_or(text.len(), |at| PART + at);
+        let part;
+        (part, text) = text.split_at(end);
+        (!part.is_empty()).then_some(part)
+    })
+}
+
 impl Fast {
     pub fn new(mut file: Json, added: &[Added], reference: &tokenizers::Tokenizer) -> Option<Self> {
         let model = &file["model"];
@@ -95,9 +107,10 @@ impl Fast {
 
     /// Appends the ids of `text`, or returns false if the reference must encode it.
     pub fn encode(&self, text: &str, ids: &mut Vec<u32>) -> bool {
-        let is_usable =
-            is_everyday(text.as_bytes()) || text.chars().all(is_settled) && (!self.normalizes || is_nfc(text));
-        is_usable && self.encode_any(text, ids)
+        let is_usable = |part: &str| {
+            is_everyday(part.as_bytes()) || part.chars().all(is_settled) && (!self.normalizes || is_nfc(part))
+        };
+        parts(text).all(is_usable) && self.encode_any(text, ids)
     }
 
     fn encode_any(&self, text: &str, ids: &mut Vec<u32>) -> bool {

@@ -39,7 +39,18 @@ impl Spellings {
 
     /// Whether the ids give back exactly this text. They do not if it was normalized, or has an unknown byte.
     pub fn spell(&self, ids: &[u32], text: &[u8]) -> bool {
-        let mut text = text.iter();
-        ids.iter().all(|&id| self.of(id).iter().all(|byte| text.next() == Some(byte))) && text.next().is_none()
+        let rest = ids.iter().try_fold(text, |rest, &id| {
+            let &[start, end, ..] = self.starts.get(id as usize..)? else { return None };
+            let (own, len) = (&self.bytes[start as usize..], (end - start) as usize);
+            // Sixteen bytes at once, because a loop of each token's own length is mispredicted every time.
+            let agrees = match (own.first_chunk(), rest.first_chunk()) {
+                (Some(&own), Some(&next)) if len <= 16 => {
+                    (u128::from_le_bytes(own) ^ u128::from_le_bytes(next)).trailing_zeros() as usize >= 8 * len
+                }
+                _ => rest.starts_with(&own[..len]),
+            };
+            agrees.then(|| &rest[len..])
+        });
+        rest.is_some_and(<[u8]>::is_empty)
     }
 }
