@@ -27,9 +27,9 @@ lint: .venv/built .venv/group-test .venv/group-lint
 wheel: .venv/built
 	$(BIN)/maturin build --release --out dist
 
-# DATA is a folder of dialogues; docs/benchmarks.md says which.
+# DATA is a folder of dialogues and GGUF a model for llama-server; docs/benchmarks.md says which.
 bench: .venv/built .venv/group-bench
-	$(BIN)/python benches/run.py $(if $(DATA),--data $(DATA))
+	$(BIN)/python benches/run.py $(if $(DATA),--data $(DATA)) $(if $(GGUF),--gguf $(GGUF))
 
 # Each target runs for SECONDS. AddressSanitizer needs RUSTC_BOOTSTRAP on a stable toolchain.
 SECONDS ?= 300

@@ -1,6 +1,7 @@
 """Long sessions, many sessions and batches. Prints a Markdown table."""
 
 import argparse
+import ctypes
 import gc
 import itertools
 import multiprocessing
@@ -79,11 +80,10 @@ def resident():
 def fill(data, sessions, tokens, repeat=1):
     """The seconds and bytes that live sessions take, each played turn by turn, with its log in the memory store."""
     stream, manager = endless(data), ContextManager(qwen(), budget=4000, slots=SLOTS)
-    histories = [take(stream, tokens) for _ in range(min(sessions, 20))]
-    for history in histories:
-        next(stream)
-        for message in history:
-            message["content"] = " ".join([message["content"]] * repeat)
+    # A history ends with the user, so the reply after it is passed over.
+    histories = [(take(stream, tokens), next(stream))[0] for _ in range(10)]
+    for message in itertools.chain(*histories):
+        message["content"] = " ".join([message["content"]] * repeat)
     live = []
 
     def play(count):
@@ -94,6 +94,8 @@ def fill(data, sessions, tokens, repeat=1):
                 live[-1].prompt()
 
     play(1)
+    # Loading the model leaves free memory behind, which the sessions would fill unseen.
+    ctypes.CDLL(None).malloc_trim(0)
     before = resident()
     return seconds(lambda: play(sessions)), resident() - before
 
@@ -108,8 +110,8 @@ def many_sessions(data):
     yield "10,000 live sessions of 4,000 tokens: memory for each", f"{most[1] / 10_000 / 1000:.0f} KB"
     ratios = {
         "sessions": most / apart(data, 1000, 4000),
-        "rounds": apart(data, 20, 200_000) / apart(data, 20, 20_000),
-        "message size": apart(data, 200, 4000, 10) / apart(data, 200, 4000),
+        "rounds": apart(data, 100, 200_000) / apart(data, 100, 20_000),
+        "message size": apart(data, 1000, 4000, 10) / apart(data, 1000, 4000),
     }
     for what, (spent, held) in ratios.items():
         yield f"Ten times the {what}: time, memory", f"{spent:.1f}×, {held:.1f}×"

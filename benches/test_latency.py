@@ -6,7 +6,7 @@ Every timed turn is new text. A history starts afresh, untimed, when it has grow
 import functools
 
 import pytest
-from workload import chatml, endless, peer, qwen, reference, take, template, tools
+from workload import chatml, endless, floor, peer, qwen, reference, take, template, tools
 
 from ctxmode import ContextManager
 
@@ -53,7 +53,7 @@ WAYS = {
     "ctxmode with Qwen3": lambda data, history: ours(manager("qwen3"), history),
     "fastokens": lambda data, history: again(by_fastokens, history),
     "transformers": lambda data, history: again(by_transformers, history),
-    "floor": lambda data, history: lambda *messages: manager()._model.count(chatml(messages)),
+    "floor": lambda data, history: lambda *messages: floor().encode(chatml(messages)),
 }
 
 
@@ -78,7 +78,7 @@ def test_turn(benchmark, data, size, way):
 def test_the_ways_agree(data):
     *history, reply, question = [SYSTEM, *take(endless(data), 3000)]
     ids = [list(WAYS[way](data, list(history))(reply, question)) for way in ("ctxmode", "fastokens", "transformers")]
-    assert ids[0] == ids[1] == ids[2]
+    assert ids[0] == ids[1] == ids[2] == floor().encode(chatml([*history, reply, question])).ids
 
 
 @pytest.mark.parametrize("way", ["ctxmode", "floor"])
@@ -93,4 +93,4 @@ def test_load(benchmark, data, way):
         return session.prompt().tokens
 
     benchmark.group, benchmark.name = "load", way
-    benchmark.pedantic(load if way == "ctxmode" else lambda: manager()._model.count(text), rounds=30, warmup_rounds=1)
+    benchmark.pedantic(load if way == "ctxmode" else lambda: floor().encode(text), rounds=30, warmup_rounds=1)

@@ -1,6 +1,8 @@
 """The conversations and the model that the speed benchmarks share."""
 
 import functools
+import importlib.machinery
+import importlib.util
 import itertools
 import json
 import sys
@@ -11,7 +13,7 @@ import fastokens
 ROOT = Path(__file__).parents[1]
 sys.path.append(str(ROOT / "tests"))
 
-from models import qwen, reference, template  # noqa: E402, F401
+from models import SMOLLM, cached, files_of, qwen, reference, rendered, template  # noqa: E402, F401
 
 
 def records(file):
@@ -57,6 +59,22 @@ def peer():
     tokenizer = fastokens.Tokenizer.from_file(str(qwen() / "tokenizer.json"))
     tokenizer.enable_segment_cache(256 << 20)
     return tokenizer
+
+
+@cached
+def tokenizers_1(folder):
+    (library,) = files_of("tokenizers>=1,<2", lambda name: name.endswith((".so", ".pyd"))).values()
+    (folder / "library").write_bytes(library)
+
+
+@functools.cache
+def floor():
+    """`tokenizers` 1.0 on one thread. It is loaded under another name, because `transformers` needs 0.23."""
+    loader = importlib.machinery.ExtensionFileLoader("floor.tokenizers", str(tokenizers_1() / "library"))
+    module = importlib.util.module_from_spec(importlib.util.spec_from_loader(loader.name, loader))
+    loader.exec_module(module)
+    module.set_max_threads(1)
+    return module.Tokenizer.from_file(qwen() / "tokenizer.json").compile()
 
 
 def chatml(messages):
