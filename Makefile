@@ -35,7 +35,7 @@ bench: .venv/built .venv/group-bench
 SECONDS ?= 300
 fuzz: export RUSTC_BOOTSTRAP := 1
 fuzz: .venv/created
-	test -x $(BIN)/cargo-fuzz || cargo install --quiet --root .venv cargo-fuzz
+	test -x $(BIN)/cargo-fuzz || cargo install --quiet --locked --root .venv cargo-fuzz
 	cargo fuzz run --fuzz-dir rust/fuzz intake -- -max_total_time=$(SECONDS) -timeout=10
 	cargo fuzz run --fuzz-dir rust/fuzz log -- -max_total_time=$(SECONDS) -timeout=10
 

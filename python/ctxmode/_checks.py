@@ -1,7 +1,6 @@
 """Checks of single settings. Each returns the value in its one normal form, or raises an error that names it."""
 
 import dataclasses
-import math
 import numbers
 from collections.abc import Collection, Iterable, Mapping
 from typing import Any, TypeVar
@@ -32,7 +31,7 @@ def whole(name: str, value: object, least: int = 0) -> int:
 
 
 def positive(name: str, value: object, most: float = MOST) -> float:
-    if isinstance(value, bool) or not isinstance(value, numbers.Real) or not 0 < float(min(value, math.inf)) <= most:
+    if isinstance(value, bool) or not isinstance(value, numbers.Real) or value <= 0 or not value <= most:
         raise refuse(name, f"a number above 0 and at most {most}", value)
     return float(value)
 

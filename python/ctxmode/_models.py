@@ -151,7 +151,7 @@ def _templates(folder: Path, config: Mapping[str, Any]) -> dict[str, Any]:
         return found
     inline = config.get("chat_template") or _json(folder / "chat_template.json").get("chat_template")
     if isinstance(inline, list):
-        return {named.get("name"): named.get("template") for named in inline if isinstance(named, dict)}
+        return {str(named.get("name")): named.get("template") for named in inline if isinstance(named, dict)}
     return {"default": inline} if inline else {}
 
 

@@ -66,6 +66,7 @@ enum Withdrawal {
 /// Whether the clause has no subject of its own, and neither asks, doubts nor agrees.
 fn is_bare(clause: &Clause) -> bool {
     !stance::asks(clause)
+        && !clause.queried
         && !clause.senses.iter().any(|sense| matches!(sense, Value(_) | Other | If | Hedge | Yes))
         && verdict(&clause.senses) != Some(Verdict::Approved)
 }
@@ -79,7 +80,8 @@ fn withdrawal(senses: &[Sense], rethought: bool, is_all: bool) -> Option<Withdra
         // Alone, 不用了 and "no need" only decline further help.
         Some(Verdict::Refused) if has(It) || rethought => Some(Withdrawal::Refused),
         Some(Verdict::Faulted) if has(It) && rethought => Some(Withdrawal::Refused),
-        Some(Verdict::Cancelled) => Some(Withdrawal::Dropped),
+        // "Cancel that" is about what was said, and "I want to cancel it" about the order.
+        Some(Verdict::Cancelled) if rethought || !has(I) && !has(Want) => Some(Withdrawal::Dropped),
         Some(Verdict::GivenUp) if is_all => Some(Withdrawal::Dropped),
         None if has(Nope) && rethought && is_all && rest.iter().all(|&sense| sense == Rethink) => {
             Some(Withdrawal::Dropped)

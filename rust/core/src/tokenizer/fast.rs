@@ -55,7 +55,7 @@ fn is_everyday(text: &[u8]) -> bool {
     let is_odd = |((&lead, &second), &third): ((&u8, &u8), &u8)| {
         // Without branches, so that it is vectorized. The ranges start at U+4000, U+2010, U+3000 and U+FF00.
         let is_known = (lead < 0xcc)
-            | (0xe4..=0xed).contains(&lead)
+            | (0xe4..=0xe9).contains(&lead)
             | (lead == 0xe2) & (second == 0x80) & (third >= 0x90)
             | (lead == 0xe3) & (second == 0x80) & (third < 0xaa)
             | (lead == 0xef) & (second >= 0xbc);
