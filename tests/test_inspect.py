@@ -95,8 +95,10 @@ def test_a_request_that_cannot_be_found_is_an_error(replayed):
     assert "first request" in refused("inspect", first["request_id"], "--previous", "--store", store)
 
 
-def test_a_mistyped_store_is_named_and_not_created(replayed, tmp_path):
-    _, (first, *_) = replayed
+@pytest.mark.parametrize("option", ["--store", "--archive"])
+def test_a_mistyped_store_is_named_and_not_created(replayed, tmp_path, option):
+    store, (first, *_) = replayed
     path = tmp_path / "typo.db"
-    assert f"no SQLite store at {path}" in refused("inspect", first["request_id"], "--store", f"sqlite:///{path}")
+    error = refused("inspect", first["request_id"], "--store", store, option, f"sqlite:///{path}")
+    assert f"no SQLite store at {path}" in error
     assert not path.exists()

@@ -188,6 +188,20 @@ def test_an_output_never_replaces_redirected_input(tmp_path):
     assert read_lines(path) == RECORDS
 
 
+def test_an_output_never_replaces_the_store(tmp_path):
+    path, file = write_lines(tmp_path / "in", *RECORDS), tmp_path / "sessions.db"
+    store = ("--store", f"sqlite:///{file}")
+    request_id = reported("replay", path, *store)["last_request_id"]
+    assert "would overwrite" in refused("replay", path, *store, "--out", file)
+    assert "would overwrite" in refused("inspect", request_id, *store, "--html", file)
+    assert reported("inspect", request_id, *store)["request_id"] == request_id
+
+
+def test_a_dash_is_not_taken_for_an_outputs_name(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    assert "takes a file's name" in refused("replay", write_lines(tmp_path / "in", *RECORDS), "--out", "-")
+
+
 def test_two_outputs_never_share_a_path(tmp_path):
     path = write_lines(tmp_path / "in", *RECORDS)
     assert "the output of --html" in refused("replay", path, "--html", tmp_path / "x", "--out", tmp_path / "x")

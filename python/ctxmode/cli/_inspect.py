@@ -14,7 +14,6 @@ from rich.text import Text
 
 from ctxmode import ContextManager, Snapshot, _ids
 from ctxmode.report import Page, Timeline, gaps, shared_length
-from ctxmode.stores._sqlite import SQLiteStore
 
 from . import _managers
 from ._errors import CommandError
@@ -38,7 +37,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> None:
-    refuse_clashes({"--html": options.html}, [options.config])
     if options.other and options.previous:
         raise CommandError("give OTHER_ID or --previous, not both")
     overrides = _managers.given(options, "store", "archive", "namespace")
@@ -48,7 +46,12 @@ def run(options: argparse.Namespace) -> None:
     with closing(_managers.configured(options.config, **overrides)) as manager:
         if manager.settings.store is None:
             raise CommandError("say where the request is stored, with --store or a --config that has a store")
-        _refuse_missing_file(manager.settings.store)
+        files = _managers.store_files(manager.settings.store, manager.settings.archive)
+        refuse_clashes({"--html": options.html}, [options.config, *files])
+        # SQLite would create it, and a mistyped path would then look like an expired request.
+        for file in _managers.store_files(manager.settings.store, options.archive):
+            if not file.exists():
+                raise CommandError(f"there is no SQLite store at {file}")
         snapshots = [manager.snapshot(each) for each in (options.request, options.other) if each is not None]
         if options.previous:
             if snapshots[0].previous is None:
@@ -64,12 +67,6 @@ def run(options: argparse.Namespace) -> None:
         for part in _describe(*snapshots) if len(snapshots) == 1 else _compare(*snapshots):
             # The facts are left unbroken, so that a request id can be copied.
             terminal.print(part, soft_wrap=isinstance(part, Text))
-
-
-def _refuse_missing_file(url: object) -> None:
-    """SQLite would create it, and a mistyped path would then look like an expired request."""
-    if isinstance(url, str) and url.startswith("sqlite:") and not Path(path := SQLiteStore(url).path).exists():
-        raise CommandError(f"there is no SQLite store at {path}")
 
 
 def _write_page(path: Path, manager: ContextManager, last: Snapshot) -> None:

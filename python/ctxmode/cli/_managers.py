@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from ctxmode import ContextManager
+from ctxmode.stores._sqlite import SQLiteStore
 
 #: The settings that say what a request costs, as opposed to what goes into it. Baselines share them.
 _COUNTING = ("model", "system", "tools", "chat_template", "template_args", "media_tokens", "defuse")
@@ -27,6 +28,11 @@ def given(options: argparse.Namespace, *names: str) -> dict[str, Any]:
 
 def configured(config: Path | None, **overrides: Any) -> ContextManager:
     return ContextManager.from_file(config, **overrides) if config else ContextManager(**overrides)
+
+
+def store_files(*stores: object) -> list[Path]:
+    """The files of those that are SQLite URLs."""
+    return [Path(SQLiteStore(url).path) for url in stores if isinstance(url, str) and url.startswith("sqlite:")]
 
 
 def sliding_window(like: ContextManager) -> ContextManager:

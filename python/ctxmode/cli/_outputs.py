@@ -24,6 +24,8 @@ def refuse_clashes(outputs: Mapping[str, Path | None], inputs: Iterable[Path | N
     for option, path in outputs.items():
         if path is None or _is_special(path):
             continue
+        if str(path) == "-":
+            raise CommandError(f"{option} takes a file's name; standard output has the command's own report")
         if owner := taken.get(_identity(path)):
             raise CommandError(f"{option} {path} would overwrite {owner}; choose another path")
         taken[_identity(path)] = f"the output of {option}"

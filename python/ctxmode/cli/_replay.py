@@ -43,7 +43,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(options: argparse.Namespace) -> None:
     path = None if options.file == "-" else Path(options.file)
-    refuse_clashes({"--html": options.html, "--out": options.out}, [path, options.config])
+    inputs = [path, options.config, *_managers.store_files(options.store)]
+    refuse_clashes({"--html": options.html, "--out": options.out}, inputs)
     with ExitStack() as stack:
 
         def manager(store: str | None) -> ContextManager:
