@@ -107,6 +107,18 @@ def test_the_older_function_call_is_a_tool_call(tmp_path):
     assert read_lines(tmp_path / "out")[0]["tools"] == [{"type": "function", "function": {"name": "track"}}]
 
 
+def test_anthropics_tool_blocks_are_calls_and_results(tmp_path):
+    messages = [
+        {"role": "user", "content": "Where?"},
+        {"role": "assistant", "content": [{"type": "tool_use", "id": "t1", "name": "track", "input": {}}]},
+        {"role": "user", "content": [{"type": "tool_result", "tool_use_id": "t1", "content": "here"}]},
+    ]
+    record = {"system": "Be brief.", "messages": messages, "tools": [{"name": "track", "input_schema": {}}]}
+    _, _, asked, answer = requests(tmp_path, lines([record]))[-1][0]
+    assert (asked["tool_calls"][0]["id"], answer["role"], answer["tool_call_id"]) == ("t1", "tool", "t1")
+    assert read_lines(tmp_path / "out")[0]["tools"][0]["function"] == {"name": "track", "parameters": {}}
+
+
 def test_standard_input_is_a_file(monkeypatch):
     monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(FORMS["array"].encode())))
     assert reported("replay", "-")["requests"] == 6
@@ -130,6 +142,7 @@ BAD = {
     '{"messages": [{"role": "user", "content": "hi"}], "tools": [3]}': "tool",
     '{"messages": [], "qa": [{"question": "Why?", "evidence": [3]}]}': '"evidence"',
     '{"conversations": [{"from": "function_call", "value": "f()"}]}': "not valid JSON",
+    '{"messages": [{"role": "user", "content": [{"type": "tool_result"}]}]}': "tool_use_id",
     '{"a":' * 100_000: "nested too deeply",
 }
 

@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from ctxmode import BudgetError, MessageError, SettingsError, TemplateError
+from ctxmode.formats import anthropic
 
 from ._errors import CommandError
 from ._gold import Gold, read_gold
@@ -71,7 +72,7 @@ def read_conversations(path: Path | None) -> Iterator[Conversation]:
             place = f"{name}:{line}"
             try:
                 conversation = _conversation(record, count, place, records.bytes_read)
-            except CommandError as error:
+            except (CommandError, MessageError) as error:
                 raise CommandError(f"{place}: {error}") from None
             yield conversation
     if not count:
@@ -96,11 +97,19 @@ def _conversation(record: Any, number: int, place: str, bytes_read: int) -> Conv
         raise CommandError('a conversation is a list of messages, or an object with "messages" or "conversations"')
     messages = _messages(_list(record[key], f'"{key}"'))
     gold = read_gold(record, messages)
+    if any(map(_has_tool_blocks, messages)):
+        # The engine would take each result for a user's turn, and part it from its call.
+        messages = anthropic.to_chat(messages)
     if record.get("system") and not (messages and messages[0]["role"] in ("system", "developer")):
         messages.insert(0, {"role": "system", "content": record["system"]})
     tools = [_tool(tool) for tool in _list(record.get("tools") or record.get("functions") or [], '"tools"')]
     name = record.get("id")
     return Conversation(str(number if name is None else name), place, messages, tools or None, gold, bytes_read)
+
+
+def _has_tool_blocks(message: Message) -> bool:
+    parts = content if isinstance(content := message.get("content"), list) else ()
+    return any(isinstance(part, dict) and part.get("type") in ("tool_use", "tool_result") for part in parts)
 
 
 def _list(value: object, what: str) -> list[Any]:
@@ -119,8 +128,10 @@ def _unquoted(value: object, what: str) -> object:
 
 
 def _tool(tool: object) -> object:
-    bare = isinstance(tool, dict) and "name" in tool and "type" not in tool
-    return {"type": "function", "function": tool} if bare else tool
+    if not isinstance(tool, dict) or "name" not in tool or "type" in tool:
+        return tool
+    function = {"parameters" if key == "input_schema" else key: value for key, value in tool.items()}
+    return {"type": "function", "function": function}
 
 
 def _messages(entries: list[Any]) -> list[Message]:
