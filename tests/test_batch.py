@@ -2,11 +2,12 @@
 
 import multiprocessing
 
+import numpy as np
 import pytest
 from chat import TOOLS, assistant, play, result, rounds, system, tool_rounds, user
 from models import qwen
 
-from ctxmode import ContextManager, MessageError, ModelError
+from ctxmode import ContextManager, MessageError, ModelError, SettingsError
 
 RECORDS = [{"messages": tool_rounds(seed + 1, seed), "tools": TOOLS if seed % 3 else None} for seed in range(12)]
 
@@ -41,6 +42,19 @@ def test_an_error_names_its_conversation(bad):
     with pytest.raises(MessageError) as caught:
         ContextManager().batch([rounds(1)] * 7 + [bad] * 3, ids=False)
     assert caught.value.conversation == 7
+    assert "conversation 7" in caught.value.__notes__[0]
+
+
+def test_tools_may_be_an_array_as_a_data_frame_holds_them():
+    records = [{"messages": rounds(1), "tools": tools} for tools in (np.array(TOOLS * 2), TOOLS * 2)]
+    first, second = ContextManager().batch(records, ids=False).tokens
+    assert first == second
+
+
+@pytest.mark.parametrize("name", ["ids", "every_turn", "threads"])
+def test_a_bad_argument_is_named(name):
+    with pytest.raises(SettingsError, match=name):
+        ContextManager().batch([], **{name: "no"})
 
 
 def test_a_hosted_model_has_no_ids():

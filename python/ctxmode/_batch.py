@@ -38,21 +38,34 @@ def run_batch(
 ) -> Batch:
     if threads is None:
         threads = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    listed: list[tuple[object, _core.Layer | None]] = []
-    own, layer = (None, None), None
+    options = _checks.switch("ids", ids), _checks.switch("every_turn", every_turn), _checks.whole("threads", threads, 1)
+    given = _checks.items("conversations", conversations)
     try:
-        for conversation in _checks.items("conversations", conversations):
+        numbers, tokens, reused, epoch, flat, offsets = engine.batch(_with_layers(given), *options, local_clock())
+    except ContextError as error:
+        if error.conversation is not None:
+            # Tracebacks show it from Python 3.11, which is also the first to have `add_note`.
+            vars(error)["__notes__"] = [f"in conversation {error.conversation} of the batch, counted from 0"]
+        raise
+    return Batch(numbers, tokens, reused, epoch, flat if ids else None, offsets if ids else None)
+
+
+def _with_layers(conversations: Iterable[object]) -> list[tuple[object, _core.Layer | None]]:
+    listed: list[tuple[object, _core.Layer | None]] = []
+    own: object = (None, None)
+    layer = None
+    try:
+        for conversation in conversations:
             record = conversation if isinstance(conversation, Mapping) else {"messages": conversation}
             if "messages" not in record:
                 raise MessageError('a conversation is a list of messages, or a dict with "messages"')
+            if (tools := record.get("tools")) is not None and not isinstance(tools, list):
+                tools = _checks.items("tools", tools)
             # Conversations mostly share their tools, and comparing costs less than converting.
-            if (given := (record.get("system"), record.get("tools"))) != own:
+            if (given := (record.get("system"), tools)) != own:
                 own, layer = given, _settings.layer(*given)
             listed.append((record["messages"], layer))
     except ContextError as error:
         error.conversation = len(listed)
         raise
-    numbers, tokens, reused, epoch, flat, offsets = engine.batch(
-        listed, ids, every_turn, _checks.whole("threads", threads, 1), local_clock()
-    )
-    return Batch(numbers, tokens, reused, epoch, flat if ids else None, offsets if ids else None)
+    return listed
