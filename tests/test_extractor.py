@@ -3,6 +3,7 @@
 import re
 from pathlib import Path
 
+import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -75,7 +76,7 @@ def test_a_pattern_that_backtracks_without_end_gives_up():
     assert after("a" * 5000 + ". My order is A1234.", manager=manager) == {"order_id": "A1234"}
 
 
-@pytest.mark.parametrize("choices", [[41, 42, 42.5], range(40, 44), {41: [], 42: ["forty-two", 8]}])
+@pytest.mark.parametrize("choices", [[41, 42, 42.5], range(40, 44), np.arange(40, 44), {41: [], 42: ["forty-two", 8]}])
 def test_a_numeric_choice_is_kept_as_its_text(choices):
     assert after("size 42, not 41", manager=ContextManager(slots=[Slot("size", choices=choices)])) == {"size": "42"}
 

@@ -33,6 +33,11 @@ def test_arguments_override_the_file(load):
     assert load("budget: 2000", context_window=900, output_reserve=100).settings.budget == 800
 
 
+def test_the_file_is_not_blamed_for_a_bad_argument(load):
+    with pytest.raises(SettingsError, match=r"^budget must be"):
+        load("budget: 2000", budget=0)
+
+
 def test_choices_are_text_as_written(load):
     written = ["yes", "no", "off", "true", "null", "010", "42", "1.50", "12:30", "2026-01-01", "0x1F"]
     manager = load(f"namespace: 2026\nslots:\n  - name: on\n    choices: [{', '.join(written)}]")

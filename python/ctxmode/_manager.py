@@ -63,6 +63,8 @@ class ContextManager:
         """Reads the settings from a YAML file. Keyword arguments override it."""
         from ctxmode import _config
 
+        # Checked apart, so that the file is not blamed for them.
+        overrides |= _settings.each_checked(overrides)
         settings = _config.read(path)
         for one, others in (("budget", ("context_window", "output_reserve")), ("context_window", ("budget",))):
             if one in overrides:

@@ -45,7 +45,7 @@ class Slot:
         for part in ("pattern", "description"):
             if getattr(self, part) is not None:
                 check.text(f"the {part} of slot {self.name}", getattr(self, part))
-        what, choices = f"the choices of slot {self.name}", self.choices or ()
+        what, choices = f"the choices of slot {self.name}", () if self.choices is None else self.choices
         if isinstance(choices, Mapping):
             spellings = (_choices(what, other or ()) for other in choices.values())
             choices = dict(zip(_choices(what, list(choices)), spellings, strict=True))
@@ -185,10 +185,15 @@ _CHECKS: dict[str, Callable[[str, Any], object]] = {
 }
 
 
-def checked(given: Mapping[str, object]) -> Settings:
+def each_checked(given: Mapping[str, object]) -> dict[str, Any]:
+    """The checks that need no other setting."""
     for name in given.keys() - _CHECKS:
         raise SettingsError(f"{name!r} is not a setting; {check.nearest(name, _CHECKS)}")
-    values: dict[str, Any] = {name: _CHECKS[name](name, value) for name, value in given.items() if value is not None}
+    return {name: _CHECKS[name](name, value) for name, value in given.items() if value is not None}
+
+
+def checked(given: Mapping[str, object]) -> Settings:
+    values = each_checked(given)
     if "context_window" in values:
         window, reserve = values["context_window"], values.get("output_reserve", 0)
         if reserve >= window:
