@@ -91,7 +91,7 @@ def test_a_result_does_not_reach_a_new_session_with_the_same_id():
     assert dict(session.slots) == {}
 
 
-def test_a_summary_commits_between_another_workers_read_and_write(store_url, namespace):
+def test_a_summary_commits_between_another_workers_turns(store_url, namespace):
     shared = {"store": open_store(store_url), "namespace": namespace}
     manager, session = summarizing(gate := Gate(), **shared)
     other = ContextManager(budget=800, **shared).session("u", "s")

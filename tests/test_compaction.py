@@ -63,16 +63,6 @@ def test_turns_that_are_above_the_watermark_do_not_compact_on_every_turn():
     assert [prompt.epoch for prompt in prompts] == [0] * 5
 
 
-def test_old_results_are_masked_in_batches_before_turns_go():
-    messages = []
-    for turn in range(12):
-        messages += [user(f"Check {turn}."), calls(f"c{turn}"), result(f"c{turn}", "detail " * 300), assistant("Ok.")]
-    prompts = list(play(ContextManager(budget=3000).session(), messages))
-    assert 0 < len(compactions(prompts)) <= 3
-    assert prompts[-1].messages[0] == user("Check 0.")
-    assert prompts[-1].messages[2]["content"] == "[result-2 is no longer shown]"
-
-
 @pytest.mark.parametrize("strategy", ["layered", "window"])
 def test_an_oversized_message_is_cut_in_the_middle_and_kept_in_the_log(strategy):
     text = "BEGIN " + "中文 and words " * 5000 + "END"
@@ -84,6 +74,18 @@ def test_an_oversized_message_is_cut_in_the_middle_and_kept_in_the_log(strategy)
     assert session.messages()[-1] == user(text)
     *_, later = play(session, rounds(3)[1:])
     assert "characters cut" not in later.messages[-1]["content"]
+
+
+def test_old_tool_results_are_masked_in_batches():
+    messages = []
+    for turn in range(30):
+        messages += [user(f"Check {turn}."), calls(f"c{turn}"), result(f"c{turn}", "row " * 100), assistant("Done.")]
+    prompts = list(play(ContextManager(budget=2500).session(), messages))
+    masked = [said(prompt).count("is no longer shown") for prompt in prompts]
+    assert max(masked) > 3
+    for (before, was), (after, now) in itertools.pairwise(zip(prompts, masked, strict=True)):
+        assert now == was or after.epoch > before.epoch
+    assert prompts[-1].epoch <= len(prompts) // 6
 
 
 def test_cut_arguments_are_still_json():
