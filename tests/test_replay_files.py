@@ -118,6 +118,9 @@ def test_anthropics_tool_blocks_are_calls_and_results(tmp_path):
     assert (asked["tool_calls"][0]["id"], answer["role"], answer["tool_call_id"]) == ("t1", "tool", "t1")
     assert read_lines(tmp_path / "out")[0]["tools"][0]["function"] == {"name": "track", "parameters": {}}
 
+    both = [messages[0], asked | {"content": messages[1]["content"]}, answer]
+    assert requests(tmp_path, lines([both]))[-1][0] == both
+
 
 def test_standard_input_is_a_file(monkeypatch):
     monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(FORMS["array"].encode())))

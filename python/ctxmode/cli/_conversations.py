@@ -97,7 +97,7 @@ def _conversation(record: Any, number: int, place: str, bytes_read: int) -> Conv
         raise CommandError('a conversation is a list of messages, or an object with "messages" or "conversations"')
     messages = _messages(_list(record[key], f'"{key}"'))
     gold = read_gold(record, messages)
-    if any(map(_has_tool_blocks, messages)):
+    if _is_anthropic(messages):
         # The engine would take each result for a user's turn, and part it from its call.
         messages = anthropic.to_chat(messages)
     if record.get("system") and not (messages and messages[0]["role"] in ("system", "developer")):
@@ -107,8 +107,11 @@ def _conversation(record: Any, number: int, place: str, bytes_read: int) -> Conv
     return Conversation(str(number if name is None else name), place, messages, tools or None, gold, bytes_read)
 
 
-def _has_tool_blocks(message: Message) -> bool:
-    parts = content if isinstance(content := message.get("content"), list) else ()
+def _is_anthropic(messages: list[Message]) -> bool:
+    """LangChain's exports keep the blocks beside chat's own calls, and are chat."""
+    if any(message["role"] == "tool" or message.get("tool_calls") for message in messages):
+        return False
+    parts = (part for message in messages if isinstance(message.get("content"), list) for part in message["content"])
     return any(isinstance(part, dict) and part.get("type") in ("tool_use", "tool_result") for part in parts)
 
 
