@@ -2,8 +2,11 @@
 
 import base64
 import json
+import os
 import random
 import struct
+import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -144,6 +147,19 @@ def test_reported_usage_calibrates_the_estimate(usage):
     session.add(user("more"))
     assert estimate.tokens < 900 < session.prompt().tokens < 920
     assert all(prompt.tokens <= 1500 for prompt in play(session, rounds(40)))
+
+
+def test_the_default_model_needs_no_network_and_no_cache(tmp_path):
+    code = """
+import sys
+sys.addaudithook(lambda event, _: event.startswith("socket.") and sys.exit(event))
+from ctxmode import ContextManager
+session = ContextManager().session()
+session.add({"role": "user", "content": "Hello"})
+assert session.prompt().tokens == 8
+"""
+    empty = dict.fromkeys(("HOME", "HF_HOME", "TIKTOKEN_CACHE_DIR"), str(tmp_path))
+    subprocess.run([sys.executable, "-c", code], env=os.environ | empty, check=True)
 
 
 def test_layers_add_up():
