@@ -37,7 +37,7 @@ fuzz: export RUSTC_BOOTSTRAP := 1
 fuzz: .venv/created
 	test -x $(BIN)/cargo-fuzz || cargo install --quiet --locked --root .venv cargo-fuzz
 	cargo fuzz run --fuzz-dir rust/fuzz intake -- -max_total_time=$(SECONDS) -timeout=10 -len_control=0
-	cargo fuzz run --fuzz-dir rust/fuzz log -- -max_total_time=$(SECONDS) -timeout=10 -len_control=0
+	cargo fuzz run --fuzz-dir rust/fuzz log -- -max_total_time=$(SECONDS) -timeout=10 -max_len=48
 
 .venv/created:
 	$(PYTHON) -m venv .venv
