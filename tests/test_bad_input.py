@@ -34,6 +34,7 @@ def explosive():
         (lambda: user(b"a"), "bytes"),
         (lambda: user(["a"]), "part 0"),
         (lambda: user([{"type": "text"}]), "part 0"),
+        (lambda: user([{"type": "tool_result", "tool_use_id": "a", "content": "b"}]), "anthropic.to_chat"),
         (lambda: user("a", extra={1: 2}), "key must be a string"),
         (lambda: user("a", extra=float("nan")), "not finite"),
         (lambda: user("a", extra=1 << 70), "64 bits"),

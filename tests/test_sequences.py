@@ -36,6 +36,14 @@ def test_the_request_stays_through_a_long_tool_loop():
     assert prompts[-1].epoch < 20
 
 
+def test_a_provider_gets_text_for_void_content_and_for_arguments():
+    session = ContextManager().session()
+    session.add(user("Hi"), assistant(None), user("Look it up."), calls("a", arguments={"order": 7}), result("a"))
+    _, void, _, call, _ = session.prompt().messages
+    assert void["content"] == ""
+    assert json.loads(call["tool_calls"][0]["function"]["arguments"]) == {"order": 7}
+
+
 def test_an_unanswered_call_is_marked_and_later_evicted():
     session = ContextManager(budget=400).session()
     session.add(user("Look it up."), calls("lost"), user("Never mind."))

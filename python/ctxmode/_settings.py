@@ -230,7 +230,9 @@ def layer(system: object, tools: object) -> _core.Layer | None:
     """A session's own system prompt and tools, if it has either."""
     if system is None and tools is None:
         return None
-    return _core.Layer(system, None if tools is None else check.tools(tools))
+    return _core.Layer(
+        None if system is None else check.text("system", system), None if tools is None else check.tools(tools)
+    )
 
 
 def _spellings(slot: Slot) -> list[tuple[object, Sequence[object]]]:

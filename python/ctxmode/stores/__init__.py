@@ -9,7 +9,7 @@ from ctxmode.stores import _async
 from ctxmode.stores._memory import MemoryStore
 from ctxmode.stores._protocol import AsyncStore, Key, Store, Tail
 
-__all__ = ["AsyncStore", "Key", "Store", "Tail", "open_async", "open_store"]
+__all__ = ["AsyncStore", "Key", "Store", "Tail", "open_store"]
 
 
 def open_store(store: "str | Store | AsyncStore | None" = None) -> Store:

@@ -98,6 +98,12 @@ impl Message {
                 Some("text") if !part["text"].is_string() => {
                     return refuse(format!("content part {index} has the type \"text\" but no string in \"text\""));
                 }
+                // Nothing would keep it with its call.
+                Some("tool_result") if role == Role::User => {
+                    return refuse(format!(
+                        "content part {index} is one of Anthropic's tool results; convert with formats.anthropic.to_chat"
+                    ));
+                }
                 Some(_) => {}
             }
         }

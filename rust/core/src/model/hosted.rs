@@ -77,7 +77,13 @@ impl Hosted {
             () => return None,
         };
         let free = family == Family::OpenAi;
-        let quirks = Quirks { later_system: free, assistant_first: free, empty_content: free, ..Quirks::default() };
+        let quirks = Quirks {
+            later_system: free,
+            assistant_first: free,
+            empty_content: free,
+            loose_forms: false,
+            ..Quirks::default()
+        };
         Some(Self { tokenizer, family, quirks })
     }
 

@@ -56,6 +56,10 @@ impl<'a> Presenter<'a> {
             if !self.quirks.empty_content && message.parts().is_empty() && message.text().trim().is_empty() {
                 message.content = Content::Text(FILLER.into());
             }
+            let is_void = matches!(message.content, Content::Absent | Content::Null);
+            if !self.quirks.loose_forms && is_void && message.rest().all(|(_, value)| value.is_null()) {
+                message.content = Content::Text("".into());
+            }
             return self.emit(message);
         }
         if !self.quirks.text_with_reasoning && !message.text().is_empty() {
@@ -114,6 +118,8 @@ impl<'a> Presenter<'a> {
             if is_refused {
                 let arguments = arguments.into_owned();
                 set_arguments(&mut message.calls_mut()[*place], arguments.into());
+            } else if !self.quirks.loose_forms && call["function"]["arguments"].is_object() {
+                message.calls_mut()[*place]["function"]["arguments"] = arguments.into_owned().into();
             }
             if let Some(id) = id {
                 message.calls_mut()[*place]["id"] = id.as_str().into();

@@ -23,6 +23,8 @@ pub struct Quirks {
     pub parallel_calls: bool,
     pub any_call_id: bool,
     pub any_arguments: bool,
+    /// Null content without a call, and arguments as an object. Templates take both, and providers' APIs neither.
+    pub loose_forms: bool,
     /// Arguments as a dict, and not as the text that they came in.
     pub parsed_arguments: bool,
     /// By role: content as a string.
@@ -48,6 +50,7 @@ impl Default for Quirks {
             parallel_calls: true,
             any_call_id: true,
             any_arguments: true,
+            loose_forms: true,
             parsed_arguments: true,
             text: [true; 5],
             parts: [true; 5],
