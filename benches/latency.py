@@ -1,4 +1,7 @@
-"""Runs `test_latency.py`, and prints its medians and their ratios as a Markdown table."""
+"""Runs `test_latency.py`, and prints its medians and their ratios as a Markdown table.
+
+A shared machine changes speed from one second to the next, so each way gets its lowest median of several passes.
+"""
 
 import argparse
 import json
@@ -12,6 +15,7 @@ from test_latency import SIZES, WAYS
 
 Medians = dict[tuple[str, str], float]
 
+PASSES = 5
 LINES = {
     "transformers": ("transformers apply_chat_template", "#8a8f98"),
     "fastokens": ("hand-written template + fastokens", "#d9822b"),
@@ -65,7 +69,8 @@ if __name__ == "__main__":
     parser.add_argument("--data", help="a folder with sgd.jsonl, crosswoz.jsonl and tau_airline.jsonl")
     parser.add_argument("--chart", type=Path, help="where to draw them")
     arguments = parser.parse_args()
-    found = measure(arguments.data)
+    passes = [measure(arguments.data) for _ in range(PASSES)]
+    found = {key: min(medians[key] for medians in passes) for key in passes[0]}
     tabulate(found)
     if arguments.chart:
         draw(found, arguments.chart)

@@ -6,7 +6,6 @@ import gc
 import itertools
 import multiprocessing
 import os
-import statistics
 import time
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
@@ -79,25 +78,25 @@ def resident():
 
 def fill(data, sessions, tokens, repeat=1):
     """The seconds and bytes that live sessions take, each played turn by turn, with its log in the memory store."""
-    stream, manager = endless(data), ContextManager(qwen(), budget=4000, slots=SLOTS)
+    stream, manager = endless(data), ContextManager(qwen(), budget=4000, slots=SLOTS, cache_sessions=20_000)
     # A history ends with the user, so the reply after it is passed over.
-    histories = [(take(stream, tokens), next(stream))[0] for _ in range(10)]
+    usual, *histories = [(take(stream, size), next(stream))[0] for size in [4000] + [tokens] * 10]
     for message in itertools.chain(*histories):
         message["content"] = " ".join([message["content"]] * repeat)
     live = []
 
-    def play(count):
+    def play(histories, count):
         for history in itertools.islice(itertools.cycle(histories), count):
             live.append(manager.session())
             for end in range(1, len(history) + 1, 2):
                 live[-1].add(*history[max(end - 2, 0) : end])
                 live[-1].prompt()
 
-    play(1)
-    # Loading the model leaves free memory behind, which the sessions would fill unseen.
+    # Loading the model leaves holes in the heap, which the measured sessions would fill unseen.
+    play([usual], 1000)
     ctypes.CDLL(None).malloc_trim(0)
     before = resident()
-    return seconds(lambda: play(sessions)), resident() - before
+    return seconds(lambda: play(histories, sessions)), resident() - before
 
 
 def apart(*arguments):
@@ -125,11 +124,12 @@ def batches(data):
     def run(threads):
         return seconds(lambda: manager.batch(conversations * 5, every_turn=True, threads=threads)) / 5
 
-    one, two = (statistics.median(times) for times in zip(*((run(1), run(2)) for _ in range(7)), strict=True))
+    one, two = np.array([(run(1), run(2)) for _ in range(41)]).T
+    gain, two = np.median(one / two), np.median(two)
     sample, apply = requests[::10], reference(qwen()).apply_chat_template
     loop = seconds(lambda: [apply(messages, add_generation_prompt=True) for messages in sample])
     yield "Batch: requests a second on two cores", f"{len(requests) / two:,.0f}"
-    yield "Batch: two cores against one", f"{one / two:.2f}×"
+    yield "Batch: two cores against one", f"{gain:.2f}×"
     yield "Batch: speed against a `transformers` loop", f"{loop / len(sample) * len(requests) / two:.0f}×"
 
 

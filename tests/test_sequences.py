@@ -101,7 +101,8 @@ def test_arguments_are_kept_byte_for_byte(arguments):
 
 def test_unknown_fields_and_parts_pass_through():
     parts = [{"type": "text", "text": "a", "cache_control": {"type": "ephemeral"}}, {"type": "hologram", "n": [1.5]}]
-    messages = [user(parts, trace={"z": None, "a": 2**63}), assistant("b", refusal=None), {"role": "assistant"}]
+    messages = [user(parts, trace={"z": None, "a": 2**63}), assistant("b", refusal=None)]
+    messages.append({"role": "assistant", "audio": {"id": "a1"}})
     session = ContextManager().session()
     session.add(*messages)
     assert json.dumps(session.prompt().messages) == json.dumps(session.messages()) == json.dumps(messages)

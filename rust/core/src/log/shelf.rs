@@ -1,11 +1,20 @@
 //! A log's records in memory. They are written on every turn and seldom read, so full pages are compressed.
 
+use std::cell::RefCell;
+
+use zstd::bulk::Compressor;
+
 use crate::error::{Error, Result};
 
 const PAGE: usize = 4 << 10;
 /// A larger page is one large record, and compressing it would be felt in the turn.
 const MOST_COMPRESSED: usize = 64 << 10;
 const LENGTH: usize = size_of::<usize>();
+
+thread_local! {
+    /// Making one costs about as much as compressing a page.
+    static COMPRESSOR: RefCell<Option<Compressor<'static>>> = RefCell::new(Compressor::new(1).ok());
+}
 
 #[derive(Default)]
 pub struct Shelf {
@@ -28,7 +37,8 @@ impl Shelf {
     pub fn push(&mut self, record: &[u8]) {
         if self.open.len() + LENGTH + record.len() > PAGE && !self.open.is_empty() {
             let open = std::mem::take(&mut self.open);
-            let packed = (open.len() <= MOST_COMPRESSED).then(|| zstd::bulk::compress(&open, 1).ok()).flatten();
+            let compress = || COMPRESSOR.with_borrow_mut(|compressor| compressor.as_mut()?.compress(&open).ok());
+            let packed = (open.len() <= MOST_COMPRESSED).then(compress).flatten();
             let size = packed.is_some().then_some(open.len());
             self.pages.push(Page { first: self.opened, bytes: packed.unwrap_or(open).into(), size });
             self.opened = self.next;
