@@ -1,10 +1,11 @@
 """Runs `test_latency.py`, and prints its medians and their ratios as a Markdown table.
 
-A shared machine changes speed from one second to the next, so each way gets its lowest median of several passes.
+A shared machine changes speed from one second to the next, so each figure is the median of several passes.
 """
 
 import argparse
 import json
+import statistics
 import subprocess
 import sys
 import tempfile
@@ -15,7 +16,7 @@ from test_latency import SIZES, WAYS
 
 Medians = dict[tuple[str, str], float]
 
-PASSES = 5
+PASSES = 7
 LINES = {
     "transformers": ("transformers apply_chat_template", "#8a8f98"),
     "fastokens": ("hand-written template + fastokens", "#d9822b"),
@@ -70,7 +71,7 @@ if __name__ == "__main__":
     parser.add_argument("--chart", type=Path, help="where to draw them")
     arguments = parser.parse_args()
     passes = [measure(arguments.data) for _ in range(PASSES)]
-    found = {key: min(medians[key] for medians in passes) for key in passes[0]}
+    found = {key: statistics.median(medians[key] for medians in passes) for key in passes[0]}
     tabulate(found)
     if arguments.chart:
         draw(found, arguments.chart)

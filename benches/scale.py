@@ -108,7 +108,7 @@ def many_sessions(data):
     most = apart(data, 10_000, 4000)
     yield "10,000 live sessions of 4,000 tokens: memory for each", f"{most[1] / 10_000 / 1000:.0f} KB"
     ratios = {
-        "sessions": most / apart(data, 1000, 4000),
+        "sessions": most / np.mean([apart(data, 1000, 4000) for _ in range(4)], axis=0),
         "rounds": apart(data, 100, 200_000) / apart(data, 100, 20_000),
         "message size": apart(data, 1000, 4000, 10) / apart(data, 1000, 4000),
     }

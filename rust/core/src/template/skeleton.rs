@@ -157,7 +157,8 @@ impl Skeleton {
 
     /// Gives up once the strides that no frame fits have cost half of what rendering it all would.
     fn strided(template: &Template, frames: &Frames, request: &Request, old: Ending) -> Option<(Self, Edit)> {
-        let (mut skeleton, mut text, mut spent, len) = (Self::default(), Vec::new(), 0, request.messages.len());
+        let (mut skeleton, mut spent, len) = (Self::default(), 0, request.messages.len());
+        let mut text = Vec::with_capacity(request.messages.iter().map(|message| message.text().len() + 32).sum());
         // Counted from the end, so that each stride ends on the role that the request does.
         let ends = (frames.lead + STRIDE..=len).rev().step_by(STRIDE).collect::<Vec<_>>();
         for (count, &end) in ends.iter().rev().enumerate() {

@@ -53,7 +53,10 @@ impl Encoded {
         let holding = self.cuts.partition_point(|cut| cut.proof <= start);
         let from = self.cuts[..holding].last().copied().unwrap_or_default();
         let old = self.ending(tokenizer, self.len() - from.byte);
-        let text = [&old[..start - from.byte], tail].concat();
+        let text = match &old[..start - from.byte] {
+            [] => Cow::Borrowed(tail),
+            kept => [kept, tail].concat().into(),
+        };
         self.cuts.truncate(holding);
 
         // One cut near the end, and more at growing distances: a change at any depth then costs about its depth.
@@ -97,5 +100,5 @@ impl Encoded {
 }
 
 fn as_str(bytes: &[u8]) -> Result<&str> {
-    str::from_utf8(bytes).map_err(|error| Error::Template(error.to_string()))
+    simdutf8::basic::from_utf8(bytes).map_err(|error| Error::Template(error.to_string()))
 }
