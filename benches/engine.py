@@ -130,8 +130,6 @@ def llama_server(program: str, gguf: Path, context: int) -> Iterator[httpx.Clien
         port = probe.getsockname()[1]
     command = [program, "-m", str(gguf), "--host", "127.0.0.1", "--port", str(port), "--offline"]
     command += ["-c", str(context), "-np", "1", "--cache-ram", "0", "-t", str(os.cpu_count())]
-    # On a CPU, flash attention halves the speed of a short prefill.
-    command += ["--flash-attn", "off"]
     with (
         tempfile.TemporaryFile("w+", errors="replace") as log,
         httpx.Client(base_url=f"http://127.0.0.1:{port}", timeout=600, trust_env=False) as client,

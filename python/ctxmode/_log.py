@@ -125,7 +125,7 @@ class Log:
             if tail is None:
                 live.head = head = Head(log_id, after)
                 if records:
-                    self.stats.committed(self.key, log_id[:ID_BYTES], after)
+                    self.stats.committed(self.key, log_id, after)
                 if now >= live.due:
                     yield from self._renew(now, is_new=not position)
                 return result, head
@@ -166,7 +166,7 @@ class Log:
         if head.context.length != attempt.after.length:
             return None
         self.live.head = head
-        self.stats.committed(self.key, attempt.before.log_id[:ID_BYTES], attempt.after)
+        self.stats.committed(self.key, attempt.before.log_id, attempt.after)
         return attempt.before.context.length, head
 
     def copy_to(self, other: "Log") -> Flow[bool]:
