@@ -12,6 +12,7 @@ __all__ = [
     "Model",
     "NeedsHistoryError",
     "Prompt",
+    "Shelf",
     "Tally",
     "Tokenizer",
     "full_key",
