@@ -6,7 +6,7 @@
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::{Kept, Standing, render, replies};
-use crate::text::{Count, Cues, Passage, Shape, Speaker, Word, clauses, denied, dismisses, read, words};
+use crate::text::{Count, Cues, Passage, Shape, Speaker, Word, clauses, denied, dismisses, is_question, read, words};
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Verdict {
@@ -130,7 +130,7 @@ fn losses<'a>(said: &Said, turns: &'a [Passage], facts: &[(&str, bool)]) -> Vec<
         own.clear();
         for clause in unit {
             read(clause.text, &mut list);
-            if clause.speaker == Speaker::User && !clause.text.ends_with(['?', '？']) {
+            if clause.speaker == Speaker::User && !is_question(clause.text) {
                 dismissed |= clause.leans && dismisses(&list);
                 denies |= dismissed || list.iter().any(|word| word.cues.has(Cues::NEGATION));
             }

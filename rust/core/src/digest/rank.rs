@@ -10,7 +10,9 @@ use std::ops::Range;
 use rustc_hash::FxHashMap;
 
 use super::{Kept, Standing, replies};
-use crate::text::{Cues, Passage, Shape, Speaker, Word, clauses, denied, dismisses, pair, read, words};
+use crate::text::{
+    Cues, Passage, Shape, Speaker, Word, clauses, denied, dismisses, is_cue, is_question, pair, read, words,
+};
 
 /// The estimated tokens of a line's label.
 const LABEL: usize = 6;
@@ -127,9 +129,7 @@ impl<'a> Pool<'a> {
     /// Weighs the current unit as something that the user said yes or no to.
     fn answered(&mut self, refused: bool, deferred: bool) {
         let clauses = self.units.last().map_or(&[][..], |unit| &self.clauses[unit.clauses.clone()]);
-        let is_subject =
-            |word: &Word| !word.is_plain() && !word.cues.has(Cues::NEGATION | Cues::RETRACTION | Cues::CHANGE);
-        let subjects = clauses.iter().take(4).flat_map(|clause| words(clause.text)).filter(is_subject);
+        let subjects = clauses.iter().take(4).flat_map(|clause| words(clause.text)).filter(|word| !is_cue(word));
         let subjects: Vec<u64> = subjects.take(2 * SUBJECTS).map(|word| pair(word.hash, 0)).collect();
         for &hash in &subjects {
             // A yes that overturns a no must not be forgotten before it.
@@ -151,7 +151,7 @@ impl<'a> Pool<'a> {
         }
         let cues = list.iter().fold(Cues::NONE, |cues, word| cues | word.cues);
         let by_user = matches!(clause.speaker, Speaker::User | Speaker::System);
-        let asks = clause.text.ends_with(['?', '？']);
+        let asks = is_question(clause.text);
         let denied = if asks { 0..0 } else { denied(list) };
         let binds = by_user && !asks && (!denied.is_empty() || cues.has(Cues::RULE | Cues::LIMIT | Cues::CHANGE));
         // The items of a refused list are constraints too.
@@ -195,8 +195,7 @@ impl<'a> Pool<'a> {
         }
         if joins && by_user {
             let refused = dismisses(list);
-            let is_reply =
-                self.clauses.last().is_some_and(|last| last.index != clause.index && last.text.ends_with(['?', '？']));
+            let is_reply = self.clauses.last().is_some_and(|last| last.index != clause.index && is_question(last.text));
             if refused || is_reply && list.iter().all(Word::is_plain) {
                 self.answered(refused, cues.has(Cues::DEFERRAL));
             }

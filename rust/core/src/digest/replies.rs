@@ -4,7 +4,7 @@
 //! standing.
 
 use super::Kept;
-use crate::text::{Clause, Cues, Passage, Speaker, Word, clauses, words};
+use crate::text::{Clause, Cues, Passage, Speaker, Word, clauses, is_question, words};
 
 /// An assistant's message of more bytes is not quoted only to connect a retraction with its request.
 const SHORT: usize = 160;
@@ -39,7 +39,7 @@ pub(super) fn subject(
         |index: usize| earlier.len() - earlier.iter().rev().take_while(|c| c.index + index >= reply.index).count();
     let (said, round) = (start_of(1), start_of(2));
     let has_content = |&at: &usize| words(earlier[at].text).any(|word| !word.is_plain());
-    let question = (said..earlier.len()).rev().take(2).find(|&at| earlier[at].text.ends_with(['?', '？']));
+    let question = (said..earlier.len()).rev().take(2).find(|&at| is_question(earlier[at].text));
     let offer = question.filter(|&at| is_offer(earlier[at].text));
     let cues = own[..length].iter().fold(Cues::NONE, |cues, clause| cues | clause.cues);
     let start = match offer {

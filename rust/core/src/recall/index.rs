@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use super::search::Search;
 use super::terms::terms;
-use crate::text::{Cues, Passage, Speaker, words};
+use crate::text::{Cues, Passage, Speaker, is_question, words};
 
 /// Each run is this many times the size of the next, or is too small for that to matter.
 const GROWTH: usize = 8;
@@ -89,7 +89,7 @@ impl Index {
         }
         self.runs.push(Run { first, postings: postings.into() });
         self.total_length += u64::from(length);
-        let asks = passage.text.trim_end().ends_with(['?', '？']);
+        let asks = is_question(passage.text.trim_end());
         let is_terse = passage.speaker == Speaker::User && length <= TERSE && passage.text.len() <= SMALL;
         let retracts = is_terse && words(&passage.text).any(|word| word.cues.has(Cues::RETRACTION));
         self.messages.push(Message { length, asks, retracts });

@@ -6,7 +6,7 @@ use rustc_hash::FxHashMap;
 
 use super::intent::excerpt;
 use super::terms::terms;
-use crate::text::{Count, Cues, GAP, Passage, Word, clauses, is_line_break, open_line, words};
+use crate::text::{Count, Cues, GAP, Passage, Word, clauses, is_line_break, is_question, open_line, words};
 
 /// No token is longer in practice, so text of more bytes a token is not worth counting.
 const MOST_BYTES_A_TOKEN: usize = 12;
@@ -66,9 +66,7 @@ fn is_repeat(hit: &Passage, lines: &[(usize, String)], hits: &[Passage]) -> bool
 
 /// Whether `reply` is a short answer to `question`, and so means nothing apart from it.
 pub fn answers(reply: &Passage, question: &Passage) -> bool {
-    reply.index == question.index + 1
-        && reply.text.len() <= SHORT_ANSWER
-        && question.text.trim_end().ends_with(['?', '？'])
+    reply.index == question.index + 1 && reply.text.len() <= SHORT_ANSWER && is_question(question.text.trim_end())
 }
 
 /// Whether `notes`, which quote `hit`, have the part of it that the query is about: the one with its rarest term.

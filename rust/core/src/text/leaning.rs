@@ -25,7 +25,8 @@ pub(super) fn lean_back(all: &mut [Clause], sentences: &[usize], list: &[Word]) 
     }
 }
 
-pub(super) fn is_cue(word: &Word) -> bool {
+/// Whether a word names nothing: it is grammar, or it only refuses, takes back or changes.
+pub fn is_cue(word: &Word) -> bool {
     word.is_plain() || word.cues.has(Cues::NEGATION | Cues::RETRACTION | Cues::CHANGE)
 }
 

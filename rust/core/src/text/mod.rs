@@ -15,7 +15,7 @@ use std::fmt::Write;
 use serde::{Deserialize, Serialize};
 
 pub use clauses::{Clause, clauses, denied, read};
-pub use leaning::dismisses;
+pub use leaning::{dismisses, is_cue};
 pub use lexicon::Cues;
 pub use traditional::traditional;
 pub use words::{Shape, Word, fold, hash, pair, words};
@@ -65,4 +65,9 @@ pub fn open_line(out: &mut String, turn: u32, speaker: Speaker) {
 
 pub fn is_line_break(c: char) -> bool {
     matches!(c, '\n' | '\r' | '\u{b}' | '\u{c}' | '\u{85}' | '\u{2028}' | '\u{2029}')
+}
+
+/// Whether a text ends in a question mark.
+pub fn is_question(text: &str) -> bool {
+    text.ends_with(['?', '？'])
 }
