@@ -84,6 +84,8 @@ class Redis(Server):
         self.url = f"redis://{f':{password}@' if password else ''}127.0.0.1:{self.port}/0"
         self.command = [need("redis-server", "redis"), "--bind", "127.0.0.1", "--port", str(self.port)]
         self.command += ["--save", "", "--appendonly", "yes", "--requirepass", password or "", *options]
+        # Under `everysec` Redis holds answered writes back while an fsync runs, and a kill then loses them.
+        self.command += ["--appendfsync", "no"]
         if cluster:
             self.command += ["--cluster-enabled", "yes", "--cluster-port", str(self.bus)]
 
