@@ -5,15 +5,16 @@ export VIRTUAL_ENV := $(CURDIR)/.venv
 export PYO3_PYTHON := $(BIN)/python
 export PATH := $(BIN):$(PATH)
 INSTALL := $(BIN)/uv pip install --quiet
-SOURCES := $(shell find rust/core rust/bindings -name '*.rs' -o -name Cargo.toml) Cargo.toml Cargo.lock pyproject.toml
+SOURCES := $(shell find rust/shared-vec rust/core rust/bindings -name '*.rs' -o -name Cargo.toml) Cargo.toml Cargo.lock pyproject.toml
 
-.PHONY: demo test lint wheel bench fuzz
+.PHONY: demo test lint wheel bench fuzz miri
 
 demo: .venv/built
 	$(BIN)/ctxmode replay examples/support.jsonl
 
 test: .venv/built .venv/group-test
-	cargo test --quiet --package ctxmode-core
+	cargo test --quiet --package ctxmode-core --package ctxmode-shared-vec
+	cargo run --quiet --package ctxmode-core --example gateway >/dev/null
 	$(BIN)/pytest --quiet --numprocesses auto --maxprocesses 4 --dist worksteal
 
 lint: .venv/built .venv/group-test .venv/group-lint
@@ -38,6 +39,11 @@ fuzz: .venv/created
 	test -x $(BIN)/cargo-fuzz || cargo install --quiet --locked --root .venv cargo-fuzz
 	cargo fuzz run --fuzz-dir rust/fuzz intake -- -max_total_time=$(SECONDS) -timeout=10 -len_control=0
 	cargo fuzz run --fuzz-dir rust/fuzz log -- -max_total_time=$(SECONDS) -timeout=10 -max_len=48
+
+# Checks the crate that has the unsafe code, under several thread schedules. It needs rustup.
+miri:
+	rustup toolchain install nightly --profile minimal --component miri,rust-src --no-update
+	MIRIFLAGS=-Zmiri-many-seeds=0..4 cargo +nightly miri test --quiet --package ctxmode-shared-vec
 
 .venv/created:
 	$(PYTHON) -m venv .venv

@@ -2,6 +2,11 @@
 
 from ctxmode import StoreError
 from ctxmode.stores import open_store
+from ctxmode.stores._async import async_form
+
+
+def open_async(store=None):
+    return async_form(open_store(store))
 
 
 def nothing(*_):

@@ -8,10 +8,10 @@ from itertools import count, product
 import pytest
 from chat import assistant, calls, play, result, rounds, user
 from servers import wait_until
-from spies import Spy, at_call, fail, nothing, texts
+from spies import Spy, at_call, fail, nothing, open_async, texts
 
 from ctxmode import ContextManager, NotFoundError, Rule, SettingsError, StoreError
-from ctxmode.stores import open_async, open_store
+from ctxmode.stores import open_store
 
 
 def sessions_in(store, namespace="default"):

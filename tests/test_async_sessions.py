@@ -8,10 +8,9 @@ from contextlib import suppress
 import pytest
 from chat import assistant, play, rounds, user
 from servers import SHARED, Relay, on
-from spies import Spy
+from spies import Spy, open_async
 
 from ctxmode import AsyncSession, ContextManager, NotFoundError, Session, SettingsError, StoreError
-from ctxmode.stores import open_async
 
 
 def test_every_method_has_its_async_twin():

@@ -12,7 +12,7 @@ import pytest
 from chat import assistant, play, rounds, said, user
 from spies import texts
 
-from ctxmode import ContextManager, LogError
+from ctxmode import ContextManager, LogError, LogVersionError
 from ctxmode.stores import Key, open_store
 
 ROOT = Path(__file__).parents[1]
@@ -50,17 +50,29 @@ def test_the_first_releases_log_opens_and_goes_on(checkpoint):
 def test_the_fixture_and_the_page_have_every_kind_of_event():
     events = [event for record in map(msgpack.unpackb, STORED["records"]) if len(record) == 4 for event in record[2]]
     kinds = {event if isinstance(event, str) else next(iter(event)) for event in events}
-    variants = re.findall(r"^    ([A-Z]\w+)", (ROOT / "rust/core/src/log/event.rs").read_text("utf-8"), re.MULTILINE)
+    source = (ROOT / "rust/core/src/log/format1.rs").read_text("utf-8")
+    variants = re.findall(r"^    ([A-Z]\w+)", source.partition("pub enum Event {")[2].partition("\n}")[0], re.MULTILINE)
     assert kinds == {re.sub(r"\B([A-Z])", r"_\1", name).lower() for name in variants}
     page = (ROOT / "docs/log-format.md").read_text("utf-8")
     assert [kind for kind in kinds if f"| `{kind}` |" not in page] == []
 
 
 def test_a_newer_format_asks_for_an_upgrade():
-    newer = msgpack.packb([2, {"anything": "else"}, 0])
+    newer = msgpack.packb([3, {"anything": "else"}, 0])
     for manager in (manager_of([*STORED["records"], newer]), manager_of(with_record(0, newer), newer)):
-        with pytest.raises(LogError, match=r"format 2.*upgrade"):
-            manager.session("u", "s").prompt()
+        before = manager.settings.store.read(KEY, STORED["log_id"], 0)
+        session = manager.session("u", "s")
+        for call in (session.prompt, session.messages, session.reset, lambda: session.add(user("hello"))):  # noqa: B023
+            with pytest.raises(LogVersionError, match=r"newer release.*format 3.*upgrade"):
+                call()
+        assert manager.settings.store.read(KEY, STORED["log_id"], 0) == before
+
+
+def test_a_setting_that_is_not_set_is_not_stored():
+    store = open_store()
+    ContextManager(store=store).session("u", "s").add(user("hello"))
+    _, header, _ = msgpack.unpackb(store.read(KEY, None, 0).records[0])
+    assert header["settings"].keys() == {"budget", "strategy", "high_watermark", "low_watermark", "defuse"}
 
 
 @pytest.mark.parametrize("at", [0, 7, len(STORED["records"]) - 1])

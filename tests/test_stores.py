@@ -16,9 +16,10 @@ from types import SimpleNamespace
 
 import pytest
 from servers import SERVERS, SHARED, Redis, Relay, on
+from spies import open_async
 
 from ctxmode.errors import SettingsError, StoreError
-from ctxmode.stores import Key, open_async, open_store
+from ctxmode.stores import Key, open_store
 from ctxmode.stores.contract import StoreContract
 
 

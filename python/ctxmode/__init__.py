@@ -1,17 +1,18 @@
 """Gives a language model, on every turn, a prompt that fits, is valid, remembers, and extends the one before."""
 
-from ctxmode._batch import Batch
 from ctxmode._manager import ContextManager
-from ctxmode._prompt import Prompt
-from ctxmode._results import RESULT_TOOL
-from ctxmode._session import AsyncSession, Session
+from ctxmode._session.batch import Batch
+from ctxmode._session.prompt import Prompt
+from ctxmode._session.results import RESULT_TOOL
+from ctxmode._session.session import AsyncSession, Session
+from ctxmode._session.slots import AsyncSlots, SlotChange, SlotEntry, Slots
+from ctxmode._session.snapshot import Snapshot
 from ctxmode._settings import Rule, Settings, Slot
-from ctxmode._slots import AsyncSlots, SlotChange, SlotEntry, Slots
-from ctxmode._snapshot import Snapshot
 from ctxmode.errors import (
     BudgetError,
     ContextError,
     LogError,
+    LogVersionError,
     MessageError,
     ModelError,
     NotFoundError,
@@ -31,6 +32,7 @@ __all__ = [
     "ContextError",
     "ContextManager",
     "LogError",
+    "LogVersionError",
     "MessageError",
     "ModelError",
     "NotFoundError",

@@ -33,7 +33,11 @@ class StoreError(ContextError):
 
 
 class LogError(ContextError):
-    """A stored log is damaged, or was written by a newer version."""
+    """A stored log cannot be read."""
+
+
+class LogVersionError(LogError):
+    """A stored log was written by a newer release of ctxmode. It is left as it is, for that release to go on with."""
 
 
 class SlotError(ContextError):

@@ -12,12 +12,13 @@ from rich.console import RenderableType
 from rich.padding import Padding
 from rich.text import Text
 
-from ctxmode import ContextManager, Snapshot, _ids
-from ctxmode.report import Page, Timeline, gaps, shared_length
+from ctxmode import ContextManager, Snapshot
+from ctxmode._storage import ids
 
 from . import _managers
 from ._errors import CommandError
 from ._outputs import print_json, refuse_clashes, writing
+from ._report import Page, Timeline, gaps, shared_length
 from ._terminal import console, counted, plain, table
 
 HELP = "Show what the model saw in a stored request, or where two requests' prefixes part."
@@ -40,7 +41,7 @@ def run(options: argparse.Namespace) -> None:
     if options.other and options.previous:
         raise CommandError("give OTHER_ID or --previous, not both")
     overrides = _managers.given(options, "store", "archive", "namespace")
-    issued = (_ids.decode(each) for each in (options.request, options.other) if each)
+    issued = (ids.decode(each) for each in (options.request, options.other) if each)
     if place := next(filter(None, issued), None):
         overrides.setdefault("namespace", place.key.namespace)
     with closing(_managers.configured(options.config, **overrides)) as manager:

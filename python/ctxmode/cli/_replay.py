@@ -15,12 +15,12 @@ from typing import TextIO
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeElapsedColumn
 
 from ctxmode import ContextManager, Prompt, Session
-from ctxmode.report import Page, Timeline
 
 from . import _gold, _managers
 from ._conversations import Conversation, read_conversations
 from ._errors import CommandError
 from ._outputs import print_json, refuse_clashes, writing
+from ._report import Page, Timeline
 from ._terminal import console, counted, plain, table
 from ._totals import Totals, comparison
 

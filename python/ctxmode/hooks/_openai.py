@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from openai.types import CreateEmbeddingResponse
     from openai.types.chat import ChatCompletion
 
-    from ctxmode import Slot
+    from ctxmode._settings import Slot
 
 T = TypeVar("T")
 

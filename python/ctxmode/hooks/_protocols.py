@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Protocol
 
 if TYPE_CHECKING:
-    from ctxmode import Slot
+    from ctxmode._settings import Slot
 
 
 class Turns(list[dict[str, Any]]):

@@ -18,9 +18,10 @@ from langchain_core.messages.tool import invalid_tool_call, tool_call
 from langchain_core.utils.function_calling import convert_to_openai_tool
 
 from ctxmode import ContextManager, Prompt
+from ctxmode._session.resolver import Name, name_for
 from ctxmode.formats import _chat
 from ctxmode.formats._chat import Json, Piece
-from ctxmode.integrations._conversations import Conversations, Kept, Name, Request, name_for
+from ctxmode.integrations._requests import Conversations, Kept, Request
 
 __all__ = ["ContextMiddleware"]
 
@@ -103,13 +104,14 @@ def _to_chat(message: AnyMessage) -> Json:
 
 
 def _pieces(message: AIMessage) -> list[Piece]:
-    pieces = []
-    for number, block in enumerate(_blocks(message), start=1):
+    pieces, blocks = [], _blocks(message)
+    for number, block in enumerate(blocks, start=1):
         if block.get("type") in _REASONING_BLOCKS:
             texts = [block.get("thinking"), block.get("reasoning"), *(s.get("text") for s in block.get("summary", ()))]
             pieces.append(Piece("reasoning", _chat.carry({}, _FORM, number=number), "\n\n".join(filter(None, texts))))
         elif block.get("type") not in _CALL_BLOCKS:
-            pieces.append(Piece("part", _chat.carry(block, _FORM, number=number)))
+            # A lone block needs no number to be put back in its place, and a plain reply then stays a plain message.
+            pieces.append(Piece("part", _chat.carry(block, _FORM, number=number) if len(blocks) > 1 else block))
     calls = [(call["id"], call["name"], _chat.encode(call["args"])) for call in message.tool_calls]
     invalid = [(call["id"], call["name"] or "unknown", call["args"] or "") for call in message.invalid_tool_calls]
     return pieces + [Piece("call", _chat.tool_call(id, name, text)) for id, name, text in calls + invalid if id]

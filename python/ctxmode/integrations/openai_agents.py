@@ -11,7 +11,7 @@ from ctxmode import ContextManager, Prompt
 from ctxmode.formats import _chat, responses
 from ctxmode.formats._call_ids import CallIds
 from ctxmode.formats._chat import Json
-from ctxmode.integrations._conversations import Conversations, Request
+from ctxmode.integrations._requests import Conversations, Request
 
 __all__ = ["ContextFilter"]
 

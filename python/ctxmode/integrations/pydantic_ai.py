@@ -35,9 +35,10 @@ from pydantic_ai.messages import (
 from pydantic_ai.models import ModelRequestContext, ModelRequestParameters
 
 from ctxmode import ContextManager, Prompt
+from ctxmode._session.resolver import Name, name_for
 from ctxmode.formats import _chat
 from ctxmode.formats._chat import Json, Piece
-from ctxmode.integrations._conversations import Conversations, Kept, Name, Request, name_for
+from ctxmode.integrations._requests import Conversations, Kept, Request
 
 __all__ = ["ContextCapability"]
 
@@ -113,7 +114,9 @@ def _entries(messages: list[ModelMessage]) -> tuple[list[ModelMessage], list[_En
     entries: list[_Entry] = []
     for message in messages:
         if isinstance(message, ModelResponse):
-            pieces = [_piece(part, number) for number, part in enumerate(message.parts, start=1)]
+            # A lone text needs no number to be put back in its place, and a plain reply then stays a plain message.
+            first = 0 if _is_lone_text(message.parts) else 1
+            pieces = [_piece(part, number) for number, part in enumerate(message.parts, start=first)]
             entries.append(_Entry(_chat.assistant(pieces, _FORM), message))
             continue
         converted = [(part, _request_to_chat(part)) for part in message.parts]
@@ -172,6 +175,10 @@ def _request_to_chat(part: ModelRequestPart) -> Json | None:
     }
 
 
+def _is_lone_text(parts: Sequence[ModelResponsePart]) -> bool:
+    return len(parts) == 1 and isinstance(parts[0], TextPart)
+
+
 def _piece(part: ModelResponsePart, number: int) -> Piece:
     if isinstance(part, ThinkingPart):
         piece = Piece("reasoning", {}, part.content)
@@ -226,7 +233,7 @@ def _item(part: Json, items: Sequence[object]) -> object:
 def _response_parts(chat: Json, originals: Sequence[ModelResponsePart]) -> list[ModelResponsePart]:
     parts: list[ModelResponsePart] = []
     for kind, value, _ in _chat.pieces_of(chat, _FORM):
-        number = _chat.carried(value, _FORM).get("number")
+        number = 1 if _is_lone_text(originals) else _chat.carried(value, _FORM).get("number")
         part = originals[number - 1] if number and originals else None
         if kind == "call":
             part = _call_part(value, part)

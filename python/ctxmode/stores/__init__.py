@@ -1,5 +1,6 @@
 """Where sessions are kept. A store's module, and the client that it needs, are loaded when it is opened."""
 
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import cast
@@ -15,7 +16,7 @@ __all__ = ["AsyncStore", "Key", "Store", "Tail", "open_store"]
 def open_store(store: "str | Store | AsyncStore | None" = None) -> Store:
     """Opens the store at a URL, or checks a store object. None is a new memory store.
 
-    Nothing connects until the first call. An async store gives a stand-in that works only through `open_async`.
+    Nothing connects until the first call. An async store gives a stand-in that serves only async sessions.
     """
     if store is None:
         return MemoryStore()
@@ -31,17 +32,16 @@ def open_store(store: "str | Store | AsyncStore | None" = None) -> Store:
 
 
 def open_async(store: "str | Store | AsyncStore | None" = None) -> AsyncStore:
-    """Gives a store's methods as coroutines: on its async client if it has one, and otherwise on worker threads."""
-    opened = open_store(store)
-    if hasattr(opened, "as_async"):
-        return cast(AsyncStore, opened.as_async())
-    return _async.threaded(opened)
+    """Deprecated. Pass the store or its URL to `ContextManager`, whose async methods work with any store."""
+    message = "ctxmode.stores.open_async is deprecated: a manager's async methods take any store as it is"
+    warnings.warn(message, DeprecationWarning, stacklevel=2)
+    return _async.async_form(open_store(store))
 
 
 def _from_url(url: str) -> Store:
     scheme = url.partition("://")[0]
     if scheme == "memory":
-        return MemoryStore._from_url(url)
+        return MemoryStore.from_url(url)
     if scheme == "sqlite":
         from ctxmode.stores._sqlite import SQLiteStore
 

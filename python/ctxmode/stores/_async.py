@@ -27,8 +27,10 @@ def direct(store: Store) -> AsyncStore:
     return cast(AsyncStore, _Awaited(store, _call))
 
 
-def threaded(store: Store) -> AsyncStore:
-    """The async form of a store that blocks."""
+def async_form(store: Store) -> AsyncStore:
+    """A store's methods as coroutines: on its async client if it has one, and otherwise on worker threads."""
+    if hasattr(store, "as_async"):
+        return cast(AsyncStore, store.as_async())
     import asyncio
 
     return cast(AsyncStore, _Awaited(store, asyncio.to_thread))

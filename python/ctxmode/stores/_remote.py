@@ -14,7 +14,7 @@ from functools import partialmethod
 from time import monotonic
 from typing import Any, ClassVar, TypeVar, cast
 
-from ctxmode import _fork
+from ctxmode._runtime import fork
 from ctxmode.errors import StoreError
 from ctxmode.stores import _url
 from ctxmode.stores._protocol import AsyncStore
@@ -143,7 +143,7 @@ class RemoteStore:
         self._server = server(address, self._timeout)
         self._lock = threading.Lock()
         self._start()
-        _fork.watch(self)
+        fork.watch(self)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (self._url,)

@@ -15,7 +15,7 @@ from contextlib import contextmanager
 from typing import Any, NamedTuple
 from urllib.parse import quote, unquote
 
-from ctxmode import _fork
+from ctxmode._runtime import fork
 from ctxmode.errors import SettingsError, StoreError
 from ctxmode.stores import _names, _url
 from ctxmode.stores._protocol import NO_LOG, Key, Tail
@@ -61,7 +61,7 @@ class SQLiteStore:
         self._url = f"sqlite:///{quote(self.path, errors='surrogateescape')}{mark}{query}"
         self._db: sqlite3.Connection | None = None
         self._lock = threading.Lock()
-        _fork.watch(self)
+        fork.watch(self)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return SQLiteStore, (self._url,)

@@ -15,7 +15,8 @@ from collections.abc import Awaitable, Callable, Sequence
 from functools import wraps
 from typing import Any
 
-from ctxmode.stores import AsyncStore, Key, Tail, open_async
+from ctxmode.stores import AsyncStore, Key, Tail, open_store
+from ctxmode.stores._async import async_form
 
 __all__ = ["StoreContract"]
 
@@ -42,7 +43,7 @@ def _case(test: Callable[[Any, AsyncStore, Key], Awaitable[None]]) -> Callable[[
 
     @wraps(test)
     def method(self: Any, store: Any) -> None:
-        asyncio.run(run(self, open_async(store)))
+        asyncio.run(run(self, async_form(open_store(store))))
 
     del method.__wrapped__  # pytest would ask for the coroutine's arguments as fixtures
     return method

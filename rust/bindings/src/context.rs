@@ -2,30 +2,54 @@
 //!
 //! The GIL is released for heavy work only. A turn takes microseconds, and getting the GIL back can take milliseconds.
 
-use std::hash::{BuildHasher, RandomState};
 use std::sync::Arc;
-use std::time::{SystemTime, UNIX_EPOCH};
 
-use ctxmode_core::{self as core, Plan, Summarized};
+use ctxmode_core::internal::{self, Response, Serving, Stamp, Summarized, SummaryRequest};
+use ctxmode_core::{self as core, Message};
 use pyo3::exceptions::PyRuntimeError;
 use pyo3::prelude::*;
 use pyo3::pybacked::PyBackedBytes;
 use pyo3::types::{PyBytes, PyString};
 
 use crate::convert;
-use crate::engine::Engine;
 use crate::errors::raise;
 use crate::prompt::Prompt;
 
+/// With more text than this to encode or replay, other threads may run meanwhile.
 const HEAVY_BYTES: usize = 16 << 10;
 
-/// A plan's id, start and end.
+/// A summary request's id, start and end.
 type PlanFields = (u64, usize, usize);
 /// The next context, the records that lead to it, and perhaps a checkpoint.
-type Step = (Context, Vec<Py<PyBytes>>, Option<Vec<u8>>);
+type Step<'py> = (Context, Vec<Bound<'py, PyBytes>>, Option<Vec<u8>>);
 
-fn run<T: Send>(py: Python, is_heavy: bool, work: impl FnOnce() -> core::Result<T> + Send) -> PyResult<T> {
-    if is_heavy { py.detach(work) } else { work() }.map_err(raise)
+fn run<T: Send>(py: Python, is_heavy: bool, work: impl FnOnce() -> T + Send) -> T {
+    if is_heavy { py.detach(work) } else { work() }
+}
+
+/// Messages from Python, which a change may have to apply to more than one draft.
+pub struct Given {
+    messages: Vec<Message>,
+    bytes: usize,
+}
+
+impl Given {
+    pub fn read(messages: &Bound<PyAny>) -> PyResult<Self> {
+        convert::messages(messages).map(|(messages, bytes)| Self { messages, bytes }).map_err(raise)
+    }
+
+    pub fn add(&self, py: Python, draft: &mut internal::Draft) -> core::Result<usize> {
+        run(py, self.bytes > HEAVY_BYTES, || draft.add(&self.messages))
+    }
+
+    /// Most of a history is only compared, which is quick.
+    pub fn sync(&self, py: Python, draft: &mut internal::Draft) -> core::Result<usize> {
+        run(py, self.bytes > HEAVY_BYTES * 16, || draft.sync(&self.messages))
+    }
+}
+
+pub fn serve(py: Python, draft: &mut internal::Draft, serving: &Serving) -> core::Result<Response> {
+    run(py, draft.has_unserved(HEAVY_BYTES), || draft.serve(serving))
 }
 
 pub fn slices(records: &[PyBackedBytes]) -> Vec<&[u8]> {
@@ -33,113 +57,109 @@ pub fn slices(records: &[PyBackedBytes]) -> Vec<&[u8]> {
 }
 
 #[pyclass(frozen, module = "ctxmode._core")]
-pub struct Layer(pub Arc<core::Layer>);
+pub struct Instructions(pub Arc<internal::Instructions>);
 
 #[pymethods]
-impl Layer {
+impl Instructions {
     #[new]
     fn new(system: &Bound<PyAny>, tools: &Bound<PyAny>) -> PyResult<Self> {
-        Ok(Self(core::Layer { system: convert::read("system", system)?, tools: convert::read("tools", tools)? }.into()))
+        Ok(Self(
+            internal::Instructions { system: convert::read("system", system)?, tools: convert::read("tools", tools)? }
+                .into(),
+        ))
     }
 }
 
 #[pyclass(frozen, module = "ctxmode._core")]
-pub struct Context {
-    pub inner: core::Context,
-    pub engine: Py<Engine>,
-}
+pub struct Context(pub Arc<internal::Context>);
 
 #[pymethods]
 impl Context {
     #[getter]
     fn position(&self) -> usize {
-        self.inner.position()
+        self.0.position()
     }
 
     #[getter]
     fn length(&self) -> usize {
-        self.inner.length()
+        self.0.length()
     }
 
     #[getter]
-    fn prompt(&self) -> Option<Prompt> {
-        self.inner.prompt().cloned().map(Prompt)
+    fn prompt(&self) -> PyResult<Option<Prompt>> {
+        Ok(self.0.prompt().map_err(raise)?.map(Prompt))
     }
 
     fn read(&self, py: Python, records: Vec<PyBackedBytes>) -> PyResult<Self> {
         let records = slices(&records);
         let is_heavy = records.iter().map(|record| record.len()).sum::<usize>() > HEAVY_BYTES;
-        Ok(Self { inner: run(py, is_heavy, || self.inner.read(&records))?, engine: self.engine.clone_ref(py) })
+        Ok(Self(run(py, is_heavy, || self.0.read(&records)).map_err(raise)?.into()))
     }
 
-    fn fork(&self, py: Python) -> Self {
-        Self { inner: self.inner.fork(), engine: self.engine.clone_ref(py) }
+    fn fork(&self) -> Self {
+        Self(self.0.fork().into())
     }
 
-    fn draft(&self, py: Python, layer: Option<&Layer>) -> PyResult<Draft> {
-        let now = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default();
-        // The time is hashed too because a forked child has its parent's random keys.
-        let stamp = core::Stamp { millis: now.as_millis() as i64, nonce: RandomState::new().hash_one(now) };
-        let mut draft = self.inner.draft(stamp);
-        layer.map_or(Ok(()), |layer| draft.set_layer(&layer.0)).map_err(raise)?;
-        Ok(Draft { inner: Some(draft), engine: self.engine.clone_ref(py) })
+    fn draft(&self, instructions: Option<&Instructions>) -> PyResult<Draft> {
+        let mut draft = self.0.draft(Stamp::now());
+        instructions.map_or(Ok(()), |own| draft.set_instructions(&own.0)).map_err(raise)?;
+        Ok(Draft(Some(draft)))
+    }
+
+    fn count_commit(&self) {
+        self.0.count_commit();
     }
 
     fn messages<'py>(&self, py: Python<'py>, start: usize, end: usize) -> PyResult<Vec<Bound<'py, PyAny>>> {
-        convert::write_messages(py, &self.inner.messages(start..end).map_err(raise)?)
+        convert::write_messages(py, &self.0.messages(start..end).map_err(raise)?)
     }
 
     fn result(&self, handle: &Bound<PyString>) -> PyResult<Option<String>> {
-        self.inner.result(&convert::text(handle)?).map_err(raise)
+        self.0.result(&convert::text(handle)?).map_err(raise)
     }
 
     fn result_page(&self, handle: &Bound<PyString>, offset: usize) -> PyResult<Option<String>> {
-        self.inner.result_page(&convert::text(handle)?, offset).map_err(raise)
+        self.0.result_page(&convert::text(handle)?, offset).map_err(raise)
     }
 
     fn slots<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyAny>> {
-        convert::write(py, &self.inner.slots().collect::<Vec<_>>())
+        convert::write(py, &self.0.slots().collect::<Vec<_>>())
     }
 
     fn slot_history<'py>(&self, py: Python<'py>, key: &str) -> PyResult<Bound<'py, PyAny>> {
-        convert::write(py, &self.inner.slot_history(key).map_err(raise)?)
+        convert::write(py, &self.0.slot_history(key).map_err(raise)?)
     }
 
     fn lasting_slots<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyAny>> {
-        convert::write(py, &self.inner.lasting_slots())
+        convert::write(py, &self.0.lasting_slots())
     }
 
     fn summary_brief(&self) -> PyResult<(&str, usize)> {
-        self.inner.summary_brief().map_err(raise)
+        self.0.summary_brief().map_err(raise)
     }
 }
 
 #[pyclass(module = "ctxmode._core")]
-pub struct Draft {
-    inner: Option<core::Draft>,
-    engine: Py<Engine>,
-}
+pub struct Draft(Option<internal::Draft>);
 
 fn spent() -> PyErr {
     PyRuntimeError::new_err("this draft was committed")
 }
 
 impl Draft {
-    fn get(&mut self) -> PyResult<&mut core::Draft> {
-        self.inner.as_mut().ok_or_else(spent)
+    fn get(&mut self) -> PyResult<&mut internal::Draft> {
+        self.0.as_mut().ok_or_else(spent)
     }
 }
 
 #[pymethods]
 impl Draft {
     fn add(&mut self, messages: &Bound<PyAny>) -> PyResult<usize> {
-        let (draft, (read, bytes)) = (self.get()?, convert::messages(messages).map_err(raise)?);
-        run(messages.py(), bytes > HEAVY_BYTES, || draft.add(read))
+        Given::read(messages)?.add(messages.py(), self.get()?).map_err(raise)
     }
 
     fn sync(&mut self, messages: &Bound<PyAny>) -> PyResult<usize> {
-        let (draft, (read, bytes)) = (self.get()?, convert::messages(messages).map_err(raise)?);
-        run(messages.py(), bytes > HEAVY_BYTES * 16, || draft.sync(read))
+        Given::read(messages)?.sync(messages.py(), self.get()?).map_err(raise)
     }
 
     fn reset(&mut self) -> PyResult<()> {
@@ -153,10 +173,10 @@ impl Draft {
         id: Option<&str>,
         summarizes: bool,
         similar: Option<Vec<f32>>,
-    ) -> PyResult<(Prompt, Option<PlanFields>)> {
-        let (draft, serving) = (self.get()?, core::Serving { id, summarizes, similar: &similar.unwrap_or_default() });
-        let (prompt, plan) = run(py, draft.has_unserved(HEAVY_BYTES), || draft.serve(&serving))?;
-        Ok((Prompt(prompt), plan.map(|plan| (plan.id, plan.start, plan.end))))
+    ) -> PyResult<(Prompt, bool, Option<PlanFields>)> {
+        let serving = Serving { id, summarizes, similar: &similar.unwrap_or_default() };
+        let Response { prompt, is_new, summary_request } = serve(py, self.get()?, &serving).map_err(raise)?;
+        Ok((Prompt(prompt), is_new, summary_request.map(|request| (request.id, request.start, request.end))))
     }
 
     fn calibrate(&mut self, prompt: &Prompt, reported: usize) -> PyResult<()> {
@@ -173,12 +193,12 @@ impl Draft {
 
     fn extracted(&mut self, source: &Context, index: usize, found: &Bound<PyAny>) -> PyResult<bool> {
         let found: Vec<_> = convert::read("the extractor's result", found)?;
-        self.get()?.extracted(&source.inner, index, &found).map_err(raise)
+        self.get()?.extracted(&source.0, index, &found).map_err(raise)
     }
 
     fn summarized(&mut self, plan: PlanFields, text: Option<&Bound<PyString>>) -> PyResult<(&'static str, usize)> {
         let (text, (id, start, end)) = (text.map(convert::text).transpose()?, plan);
-        Ok(match self.get()?.summarized(Plan { id, start, end }, text.as_deref()).map_err(raise)? {
+        Ok(match self.get()?.summarized(SummaryRequest { id, start, end }, text.as_deref()).map_err(raise)? {
             Summarized::Accepted { repairs } => ("accepted", repairs),
             Summarized::Empty => ("empty", 0),
             Summarized::Oversized => ("oversized", 0),
@@ -187,11 +207,10 @@ impl Draft {
         })
     }
 
-    fn commit(&mut self, py: Python, checkpoints: bool) -> PyResult<Option<Step>> {
-        let Some(mut commit) = self.inner.take().ok_or_else(spent)?.commit().map_err(raise)? else { return Ok(None) };
+    fn commit<'py>(&mut self, py: Python<'py>, checkpoints: bool) -> PyResult<Option<Step<'py>>> {
+        let Some(mut commit) = self.0.take().ok_or_else(spent)?.commit().map_err(raise)? else { return Ok(None) };
         let checkpoint = if checkpoints { commit.checkpoint().map_err(raise)? } else { None };
-        let settings = commit.new_settings.then(|| self.engine.get().record.clone_ref(py));
-        let records = settings.into_iter().chain([PyBytes::new(py, &commit.record).unbind()]).collect();
-        Ok(Some((Context { inner: commit.context, engine: self.engine.clone_ref(py) }, records, checkpoint)))
+        let records = commit.records().into_iter().map(|record| PyBytes::new(py, record)).collect();
+        Ok(Some((Context(commit.context.into()), records, checkpoint)))
     }
 }

@@ -2,7 +2,8 @@
 
 use std::borrow::Cow;
 
-use ctxmode_core::{Content, Error, Fields, Json, MAX_DEPTH, MAX_MESSAGE_BYTES, MAX_MESSAGE_VALUES, Message, Role};
+use ctxmode_core::internal::{Fields, Json, MAX_DEPTH, MAX_MESSAGE_BYTES, MAX_MESSAGE_VALUES};
+use ctxmode_core::{Content, Error, Message, Role};
 use pyo3::prelude::*;
 use pyo3::types::{IntoPyDict, PyBool, PyBytes, PyDict, PyFloat, PyInt, PyList, PyMapping, PyString, PyTuple};
 use pyo3::{IntoPyObjectExt, intern};

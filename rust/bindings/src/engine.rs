@@ -1,107 +1,53 @@
-//! Tokenizers, models and engines: what sessions share.
+//! A model with settings, which all of a manager's sessions share.
 
 use std::ops::Range;
 use std::sync::Arc;
 
-use ctxmode_core as core;
+use ctxmode_core::{self as core, internal};
 use numpy::IntoPyArray;
 use pyo3::prelude::*;
 use pyo3::pybacked::PyBackedBytes;
-use pyo3::types::{PyBytes, PyString, PyTuple};
+use pyo3::types::{PyString, PyTuple};
 
-use crate::context::{Context, Layer, slices};
+use crate::context::{Context, Instructions, slices};
 use crate::convert;
 use crate::errors::raise;
+use crate::model::Model;
+use crate::totals::Totals;
 
 #[pyclass(frozen, module = "ctxmode._core")]
-pub struct Tokenizer(Arc<core::Tokenizer>);
-
-#[pymethods]
-impl Tokenizer {
-    #[new]
-    fn new(py: Python, source: &str, added: &Bound<PyAny>) -> PyResult<Self> {
-        let added: Vec<core::Added> = convert::read("the model's added tokens", added)?;
-        Ok(Self(py.detach(|| core::Tokenizer::new(source, &added)).map_err(raise)?.into()))
-    }
-
-    #[getter]
-    fn is_fast(&self) -> bool {
-        self.0.is_fast()
-    }
-}
-
-#[pyclass(frozen, module = "ctxmode._core")]
-pub struct Model(Arc<core::Model>);
-
-#[pymethods]
-impl Model {
-    #[new]
-    fn new(
-        py: Python,
-        tokenizer: &Tokenizer,
-        source: &str,
-        tool_source: Option<&str>,
-        arguments: &Bound<PyAny>,
-    ) -> PyResult<Self> {
-        let arguments = convert::read("template_args", arguments)?;
-        let model = py.detach(|| core::Model::local(tokenizer.0.clone(), source, tool_source, &arguments));
-        Ok(Self(model.map_err(raise)?.into()))
-    }
-
-    #[staticmethod]
-    fn hosted(name: &str) -> PyResult<Option<Self>> {
-        Ok(core::Model::hosted(name).map_err(raise)?.map(|model| Self(model.into())))
-    }
-
-    #[getter]
-    fn fingerprint(&self) -> u64 {
-        self.0.fingerprint()
-    }
-
-    #[getter]
-    fn is_incremental(&self) -> (bool, bool) {
-        self.0.is_incremental()
-    }
-
-    fn count(&self, text: &Bound<PyString>) -> PyResult<usize> {
-        Ok(self.0.count(&convert::text(text)?))
-    }
-}
-
-#[pyclass(frozen, module = "ctxmode._core")]
-pub struct Engine {
-    pub inner: Arc<core::Engine>,
-    /// One object for all sessions, so that a store in memory holds it once.
-    pub record: Py<PyBytes>,
-}
+pub struct Engine(pub Arc<internal::Engine>);
 
 #[pymethods]
 impl Engine {
     #[new]
-    fn new(py: Python, model: &Model, settings: &Bound<PyAny>) -> PyResult<Self> {
-        let inner = core::Engine::new(model.0.clone(), convert::read("the settings", settings)?).map_err(raise)?;
-        Ok(Self { record: PyBytes::new(py, inner.record()).unbind(), inner: inner.into() })
+    fn new(model: &Model, settings: &Bound<PyAny>) -> PyResult<Self> {
+        let settings = convert::read("the settings", settings)?;
+        Ok(Self(internal::Engine::new(model.0.clone(), settings).map_err(raise)?.into()))
     }
 
-    fn open(this: Py<Self>, clock: i64) -> Context {
-        Context { inner: core::Context::new(this.get().inner.clone(), clock), engine: this }
+    #[getter]
+    fn totals(&self) -> Totals {
+        Totals(self.0.totals.clone())
     }
 
-    fn restore(this: Py<Self>, checkpoint: &[u8]) -> PyResult<Context> {
-        Ok(Context {
-            inner: core::Context::from_checkpoint(this.get().inner.clone(), checkpoint).map_err(raise)?,
-            engine: this,
-        })
+    fn open(&self, clock: i64) -> Context {
+        Context(internal::Context::new(self.0.clone(), clock).into())
+    }
+
+    fn restore(&self, checkpoint: &[u8]) -> PyResult<Option<Context>> {
+        let restored = internal::Context::from_checkpoint(self.0.clone(), checkpoint).map_err(raise)?;
+        Ok(restored.map(|context| Context(context.into())))
     }
 
     fn rule<'py>(&self, py: Python<'py>, key: &str) -> PyResult<Bound<'py, PyAny>> {
-        convert::write(py, self.inner.rule(key).map_err(raise)?)
+        convert::write(py, self.0.rule(key).map_err(raise)?)
     }
 
     fn batch<'py>(
         &self,
         py: Python<'py>,
-        conversations: Vec<(Py<PyAny>, Option<Py<Layer>>)>,
+        conversations: Vec<(Py<PyAny>, Option<Py<Instructions>>)>,
         ids: bool,
         every_turn: bool,
         threads: usize,
@@ -111,14 +57,14 @@ impl Engine {
             let error = raise(error);
             error.value(py).setattr("conversation", number).err().unwrap_or(error)
         };
-        let read = |py: Python, (messages, layer): &(Py<PyAny>, Option<Py<Layer>>)| {
+        let read = |py: Python, (messages, own): &(Py<PyAny>, Option<Py<Instructions>>)| {
             let (messages, _) = convert::messages(messages.bind(py))?;
-            Ok(core::Conversation { messages, layer: layer.as_ref().map(|layer| layer.get().0.clone()) })
+            Ok(internal::Conversation { messages, instructions: own.as_ref().map(|own| own.get().0.clone()) })
         };
         let fetch =
             |range: Range<usize>| Python::attach(|py| conversations[range].iter().map(|one| read(py, one)).collect());
-        let options = core::BatchOptions { ids, every_turn, threads, clock };
-        let batch = py.detach(|| core::batch(&self.inner, conversations.len(), fetch, options)).map_err(failed)?;
+        let options = internal::BatchOptions { ids, every_turn, threads, clock };
+        let batch = py.detach(|| internal::batch(&self.0, conversations.len(), fetch, options)).map_err(failed)?;
         let [conversation, tokens, reused, epoch, ids] =
             [batch.conversation, batch.tokens, batch.reused, batch.epoch, batch.ids]
                 .map(|column| column.into_pyarray(py));
@@ -127,12 +73,11 @@ impl Engine {
 }
 
 #[pyfunction]
-pub fn stored_settings(py: Python<'_>, records: Vec<PyBackedBytes>) -> PyResult<(Bound<'_, PyAny>, u64)> {
-    let (settings, fingerprint) = core::stored_settings(&slices(&records)).map_err(raise)?;
-    Ok((convert::write(py, &settings)?, fingerprint))
+pub fn stored_settings(py: Python<'_>, records: Vec<PyBackedBytes>) -> PyResult<Bound<'_, PyAny>> {
+    convert::write(py, &internal::stored_settings(&slices(&records)).map_err(raise)?)
 }
 
 #[pyfunction]
 pub fn full_key(key: &Bound<PyString>) -> PyResult<String> {
-    core::full_key(&convert::text(key)?).map_err(|cause| raise(core::Error::Slot(cause)))
+    internal::full_key(&convert::text(key)?).map_err(|cause| raise(core::Error::Slot(cause)))
 }

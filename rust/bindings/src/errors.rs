@@ -5,10 +5,12 @@ use pyo3::prelude::*;
 
 pyo3::import_exception!(ctxmode.errors, BudgetError);
 pyo3::import_exception!(ctxmode.errors, LogError);
+pyo3::import_exception!(ctxmode.errors, LogVersionError);
 pyo3::import_exception!(ctxmode.errors, MessageError);
 pyo3::import_exception!(ctxmode.errors, ModelError);
 pyo3::import_exception!(ctxmode.errors, SettingsError);
 pyo3::import_exception!(ctxmode.errors, SlotError);
+pyo3::import_exception!(ctxmode.errors, StoreError);
 pyo3::import_exception!(ctxmode.errors, TemplateError);
 pyo3::create_exception!(
     ctxmode._core,
@@ -27,6 +29,10 @@ pub fn raise(error: Error) -> PyErr {
         Error::Settings(_) => SettingsError::new_err(text),
         Error::Slot(_) => SlotError::new_err(text),
         Error::Log(_) => LogError::new_err(text),
+        Error::NewerLog(_) => LogVersionError::new_err(text),
+        Error::MemoryFull { .. } => StoreError::new_err(format!(
+            "{text}; raise it (store='memory://?max_bytes=...'), shorten ttl or use another store"
+        )),
         Error::NeedsHistory => NeedsHistoryError::new_err(text),
     }
 }

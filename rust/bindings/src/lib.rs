@@ -1,25 +1,34 @@
 //! `ctxmode._core`: converts between Python and `ctxmode-core`, and decides nothing.
+//!
+//! The core's locks are taken only while this thread is attached to the interpreter, and never across a call into
+//! Python. So `os.fork` cannot happen while one is held, and a child never inherits one that is taken.
 
 mod context;
 mod convert;
 mod engine;
 mod errors;
+mod memory;
+mod model;
 mod prompt;
-mod shelf;
-mod tally;
+mod session;
+mod totals;
 
 #[pyo3::pymodule]
 mod _core {
     #[pymodule_export]
-    use crate::context::{Context, Draft, Layer};
+    use crate::context::{Context, Draft, Instructions};
     #[pymodule_export]
-    use crate::engine::{Engine, Model, Tokenizer, full_key, stored_settings};
+    use crate::engine::{Engine, full_key, stored_settings};
     #[pymodule_export]
     use crate::errors::NeedsHistoryError;
     #[pymodule_export]
+    use crate::memory::MemoryStore;
+    #[pymodule_export]
+    use crate::model::{Model, ModelFolder};
+    #[pymodule_export]
     use crate::prompt::Prompt;
     #[pymodule_export]
-    use crate::shelf::Shelf;
+    use crate::session::{CachedState, Session};
     #[pymodule_export]
-    use crate::tally::Tally;
+    use crate::totals::{Totals, work};
 }

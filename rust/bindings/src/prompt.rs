@@ -1,7 +1,5 @@
 //! A served prompt. Each of its forms is made when it is asked for.
 
-use std::sync::Arc;
-
 use numpy::ndarray::ArrayView1;
 use numpy::{PyArray1, PyArrayMethods};
 use pyo3::prelude::*;
@@ -11,7 +9,7 @@ use crate::convert;
 use crate::errors::raise;
 
 #[pyclass(frozen, module = "ctxmode._core")]
-pub struct Prompt(pub Arc<ctxmode_core::Prompt>);
+pub struct Prompt(pub ctxmode_core::Prompt);
 
 #[pymethods]
 impl Prompt {
@@ -31,8 +29,8 @@ impl Prompt {
     }
 
     #[getter]
-    fn exact(&self) -> PyResult<bool> {
-        self.0.is_exact().map_err(raise)
+    fn exact(&self) -> bool {
+        self.0.is_exact()
     }
 
     #[getter]
@@ -42,34 +40,52 @@ impl Prompt {
 
     #[getter]
     fn position(&self) -> usize {
-        self.0.position
+        self.0.positions().0
     }
 
     #[getter]
     fn previous(&self) -> Option<usize> {
-        self.0.previous
+        self.0.positions().1
     }
 
     #[getter]
     fn millis(&self) -> i64 {
-        self.0.millis
+        self.0.millis()
+    }
+
+    #[getter]
+    fn compaction(&self) -> Option<&'static str> {
+        self.0.compaction()
+    }
+
+    /// For each message, its place in the history.
+    fn origins(&self) -> Vec<Option<usize>> {
+        self.0.origins().iter().map(|origin| origin.index()).collect()
+    }
+
+    fn message_index<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyArray1<i32>>> {
+        let mut places = vec![-1; self.0.token_ids().map_err(raise)?.len()];
+        for (range, origin) in py.detach(|| self.0.token_ranges()).map_err(raise)?.into_iter().zip(self.0.origins()) {
+            places.get_mut(range).unwrap_or_default().fill(origin.index().map_or(-1, |index| index as i32));
+        }
+        Ok(PyArray1::from_vec(py, places))
     }
 
     fn messages<'py>(&self, py: Python<'py>) -> PyResult<Vec<Bound<'py, PyAny>>> {
-        convert::write_messages(py, self.0.messages().map_err(raise)?)
+        convert::write_messages(py, self.0.messages())
     }
 
     fn tools<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyAny>> {
-        convert::write_list(py, self.0.tools().map_err(raise)?)
+        convert::write_list(py, self.0.tools())
     }
 
     fn text<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyString>> {
-        PyString::from_bytes(py, &self.0.text().map_err(raise)?)
+        PyString::from_bytes(py, &self.0.text_bytes().map_err(raise)?)
     }
 
     /// The ids are not copied: the array is a read-only view that keeps this prompt alive.
     fn token_ids<'py>(this: &Bound<'py, Self>) -> PyResult<Bound<'py, PyArray1<u32>>> {
-        let ids = ArrayView1::from(&**this.get().0.ids().map_err(raise)?);
+        let ids = ArrayView1::from(this.get().0.token_ids().map_err(raise)?);
         // SAFETY: a prompt's ids never change or move, and the array owns a reference to the prompt.
         let array = unsafe { PyArray1::borrow_from_array(&ids, this.clone().into_any()) };
         array.try_readwrite()?.make_nonwriteable();
@@ -77,7 +93,7 @@ impl Prompt {
     }
 
     fn layers<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyAny>> {
-        convert::write(py, &self.0.layers().map_err(raise)?)
+        convert::write(py, &self.0.layers())
     }
 
     fn account<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyAny>> {

@@ -13,15 +13,15 @@ use crate::engine::Engine;
 use crate::error::{Error, Result};
 use crate::log::Stamp;
 use crate::message::{Message, Role};
-use crate::state::Layer;
-use crate::tape::Tape;
+use crate::state::Instructions;
+use shared_vec::SharedVec;
 
 /// A thread fetches at most this many conversations at a time, and fewer towards the end.
 const SHARE: usize = 64;
 
 pub struct Conversation {
     pub messages: Vec<Message>,
-    pub layer: Option<Arc<Layer>>,
+    pub instructions: Option<Arc<Instructions>>,
 }
 
 #[derive(Clone, Copy)]
@@ -50,7 +50,7 @@ struct Row {
     tokens: usize,
     reused: usize,
     epoch: u32,
-    ids: Tape<u32>,
+    ids: SharedVec<u32>,
 }
 
 /// `fetch` gives some of the `len` conversations to the thread that will work on them, so that reading them overlaps
@@ -121,13 +121,13 @@ fn replay(
     rows: &mut Vec<Row>,
 ) -> Result<()> {
     let mut draft = Context::new(engine.clone(), options.clock).draft(Stamp::default());
-    conversation.layer.iter().try_for_each(|layer| draft.set_layer(layer))?;
+    conversation.instructions.iter().try_for_each(|own| draft.set_instructions(own))?;
     let mut messages = conversation.messages.into_iter().enumerate().peekable();
     let mut awaits_reply = false;
     loop {
         if let Some((place, message)) = messages.next() {
             awaits_reply = if message.role.is_system() { awaits_reply } else { message.role != Role::Assistant };
-            draft.add(vec![message]).map_err(|error| error.in_message(place))?;
+            draft.add(&[message]).map_err(|error| error.in_message(place))?;
         }
         let next = messages.peek().map(|(_, message)| message.role);
         let is_due = match options.every_turn {
@@ -135,8 +135,8 @@ fn replay(
             false => next.is_none(),
         };
         if is_due {
-            let (prompt, _) = draft.serve(&Serving::default())?;
-            let ids = if options.ids { prompt.ids()?.clone() } else { Tape::default() };
+            let prompt = draft.serve(&Serving::default())?.prompt;
+            let ids = if options.ids { prompt.shared_ids()?.clone() } else { SharedVec::default() };
             rows.push(Row {
                 conversation: number,
                 tokens: prompt.tokens(),

@@ -1,49 +1,50 @@
-//! A model with settings, and everything that sessions share because of them.
+//! A model with settings, and everything that is built from them once and shared by all sessions.
 
 use std::borrow::Cow;
 use std::collections::HashMap;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
-use xxhash_rust::xxh3::xxh3_64;
 
+use crate::context::Totals;
 use crate::error::{Error, Result};
 use crate::extract::Extractor;
 use crate::filters::Redactor;
-use crate::log;
+use crate::log::{self, SettingsRecord};
 use crate::message::Message;
 use crate::model::Model;
-use crate::prompt::Fixed;
+use crate::prompt::Preamble;
 use crate::settings::Settings;
 use crate::slots::{Rule, Rules, full_key};
-use crate::state::{Layer, State};
+use crate::state::{Instructions, State};
 
-/// How many fixed layers other than that of the settings are remembered.
-const OTHER_LAYERS: usize = 64;
+/// How many preambles are kept for sessions that have their own system prompt or tools.
+const OTHER_PREAMBLES: usize = 64;
 
 pub struct Engine {
-    pub(crate) model: Arc<Model>,
+    pub(crate) model: Model,
     pub(crate) settings: Settings,
     pub(crate) rules: Rules,
     pub(crate) extractor: Extractor,
     pub(crate) redactor: Redactor,
-    /// The settings as a log stores them.
-    record: Vec<u8>,
-    pub(crate) record_hash: u64,
-    usual: Arc<Fixed>,
-    others: Mutex<HashMap<Vec<u8>, Arc<Fixed>>>,
+    pub(crate) record: SettingsRecord,
+    /// Shared, because an exporter of metrics keeps the totals after the manager is gone.
+    pub totals: Arc<Totals>,
+    usual: Arc<Preamble>,
+    others: Mutex<HashMap<Vec<u8>, Arc<Preamble>>>,
 }
 
 impl Engine {
-    pub fn new(model: Arc<Model>, settings: Settings) -> Result<Self> {
-        let record = log::settings_record(&settings, model.fingerprint())?;
+    pub fn new(model: Model, settings: Settings) -> Result<Self> {
+        settings.check()?;
+        let rules = Rules::new(&settings.rules).map_err(Error::Settings)?;
         Ok(Self {
-            rules: Rules::new(&settings.rules).map_err(Error::Settings)?,
+            totals: Totals::new(&rules).into(),
+            rules,
             extractor: Extractor::new(&settings.slots).map_err(Error::Settings)?,
             redactor: Redactor::new(&settings.redact, &settings.redact_patterns).map_err(Error::Settings)?,
-            record_hash: xxh3_64(&record),
-            record,
-            usual: Fixed::new(&model, &settings, &Layer::default(), &[])?.into(),
+            record: SettingsRecord::new(&model, &settings)?,
+            usual: Preamble::new(&model, &settings, &Instructions::default(), &[])?.into(),
             others: Mutex::default(),
             model,
             settings,
@@ -52,7 +53,7 @@ impl Engine {
 
     /// The record that opens every log written under these settings.
     pub fn record(&self) -> &[u8] {
-        &self.record
+        &self.record.bytes
     }
 
     /// The rule that decides a slot's key.
@@ -60,31 +61,32 @@ impl Engine {
         Ok(self.rules.decide(&full_key(key).map_err(Error::Slot)?))
     }
 
-    pub(crate) fn fixed(&self, state: &State) -> Result<Arc<Fixed>> {
-        if *state.layer == Layer::default() && state.lead.is_empty() {
+    /// The rendered system prompt and tools of a session. Most sessions have those of the settings.
+    pub(crate) fn preamble(&self, state: &State) -> Result<Arc<Preamble>> {
+        if *state.instructions == Instructions::default() && state.lead.is_empty() {
             return Ok(self.usual.clone());
         }
         let lead: Vec<Message> = state.lead.iter().map(|entry| entry.message.clone()).collect();
-        let key = log::pack(&(&state.layer, &lead))?;
-        // Never waits: a lock that another thread held at a `fork` would stay locked in the child.
+        let key = log::pack(&(&state.instructions.system, &state.instructions.tools, &lead))?;
+        // This never waits, because a lock that another thread held at a `fork` would stay locked in the child.
         if let Some(known) = self.others.try_lock().and_then(|others| others.get(&key).cloned()) {
             return Ok(known);
         }
-        let fixed = Arc::new(Fixed::new(&self.model, &self.settings, &state.layer, &lead)?);
+        let preamble = Arc::new(Preamble::new(&self.model, &self.settings, &state.instructions, &lead)?);
         if let Some(mut others) = self.others.try_lock() {
-            if others.len() >= OTHER_LAYERS {
+            if others.len() >= OTHER_PREAMBLES {
                 others.clear();
             }
-            others.insert(key, fixed.clone());
+            others.insert(key, preamble.clone());
         }
-        Ok(fixed)
+        Ok(preamble)
     }
 
     pub(crate) fn count(&self, text: &str) -> usize {
         if text.is_empty() { 0 } else { self.model.count(text) }
     }
 
-    /// The tokens in `text`, or just some number above `most` if there are far more.
+    /// The tokens in `text`. If there are far more than `most`, it stops early and returns some number above `most`.
     pub(crate) fn count_up_to(&self, text: &str, most: usize) -> usize {
         let head = &text[..text.floor_char_boundary(most.saturating_mul(8))];
         let tokens = self.count(head);

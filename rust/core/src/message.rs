@@ -53,6 +53,7 @@ impl Role {
     }
 }
 
+/// A message's `content`. A missing field and a null one are kept apart, so that a message is sent on as it came.
 #[derive(Debug, Clone, PartialEq)]
 pub enum Content {
     Absent,
@@ -74,6 +75,18 @@ impl TryFrom<Json> for Content {
     }
 }
 
+/// An OpenAI chat message. It converts from and to JSON with serde, and a clone is cheap.
+///
+/// ```
+/// use ctxmode_core::{Message, Role};
+///
+/// let reply: Message = serde_json::from_str(
+///     r#"{"role": "assistant", "tool_calls": [{"id": "c1", "function": {"name": "find", "arguments": "{}"}}]}"#,
+/// )?;
+/// assert_eq!((reply.role, reply.calls().len()), (Role::Assistant, 1));
+/// assert!(serde_json::from_str::<Message>(r#"{"role": "tool", "content": "to which call?"}"#).is_err());
+/// # Ok::<(), serde_json::Error>(())
+/// ```
 #[derive(Debug, Clone, PartialEq)]
 pub struct Message {
     pub role: Role,
@@ -98,7 +111,7 @@ impl Message {
                 Some("text") if !part["text"].is_string() => {
                     return refuse(format!("content part {index} has the type \"text\" but no string in \"text\""));
                 }
-                // Nothing would keep it with its call.
+                // As a part of a user's message, the result could be evicted apart from its call.
                 Some("tool_result") if role == Role::User => {
                     return refuse(format!(
                         "content part {index} is one of Anthropic's tool results; convert with formats.anthropic.to_chat"
@@ -142,21 +155,36 @@ impl Message {
         Ok(())
     }
 
+    pub fn system(text: &str) -> Self {
+        Self::plain(Role::System, text)
+    }
+
+    pub fn user(text: &str) -> Self {
+        Self::plain(Role::User, text)
+    }
+
+    pub fn assistant(text: &str) -> Self {
+        Self::plain(Role::Assistant, text)
+    }
+
+    #[doc(hidden)]
     pub fn plain(role: Role, text: &str) -> Self {
         Self { role, content: Content::Text(text.into()), rest: None }
     }
 
+    /// A tool's answer to the call with this id.
     pub fn result(call_id: &str, text: &str) -> Self {
         let mut message = Self::plain(Role::Tool, text);
         message.rest_mut().insert("tool_call_id".into(), call_id.into());
         message
     }
 
+    /// Every field but the role and the content.
     pub fn rest(&self) -> impl Iterator<Item = (&String, &Json)> {
         self.rest.iter().flat_map(|rest| rest.iter())
     }
 
-    pub fn rest_mut(&mut self) -> &mut Fields {
+    pub(crate) fn rest_mut(&mut self) -> &mut Fields {
         Arc::make_mut(self.rest.get_or_insert_default())
     }
 
@@ -176,7 +204,7 @@ impl Message {
         self.field("tool_calls").and_then(Json::as_array).map_or(&[], Vec::as_slice)
     }
 
-    pub fn calls_mut(&mut self) -> &mut [Json] {
+    pub(crate) fn calls_mut(&mut self) -> &mut [Json] {
         if self.calls().is_empty() {
             return &mut [];
         }
@@ -196,8 +224,8 @@ impl Message {
         }
     }
 
-    /// Puts each piece of the content's text through `edit`, which borrows where it changes nothing.
-    pub fn edit_text(&mut self, mut edit: impl FnMut(&str) -> Cow<'_, str>) {
+    /// Replaces each piece of the content's text by what `edit` returns. A borrowed result means no change.
+    pub(crate) fn edit_text(&mut self, mut edit: impl FnMut(&str) -> Cow<'_, str>) {
         match &mut self.content {
             Content::Text(text) => {
                 if let Cow::Owned(edited) = edit(text) {
@@ -216,7 +244,7 @@ impl Message {
     }
 
     /// Puts paragraphs before and after the content. Either may be empty.
-    pub fn surround(&mut self, before: &str, after: &str) {
+    pub(crate) fn surround(&mut self, before: &str, after: &str) {
         if let Content::Parts(parts) = &mut self.content {
             let part = |text: &str| (!text.is_empty()).then(|| text_part(text));
             *parts = Arc::new(part(before).into_iter().chain(parts.iter().cloned()).chain(part(after)).collect());
@@ -229,6 +257,10 @@ impl Message {
 /// The texts that are not empty, with a blank line between them.
 pub fn paragraphs<'a>(texts: impl IntoIterator<Item = &'a str>) -> String {
     texts.into_iter().filter(|text| !text.is_empty()).collect::<Vec<_>>().join("\n\n")
+}
+
+pub fn is_text(part: &Json) -> bool {
+    part["type"] == "text"
 }
 
 pub fn text_part(text: &str) -> Json {

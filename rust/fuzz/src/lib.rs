@@ -2,42 +2,21 @@
 
 use std::sync::{Arc, LazyLock};
 
-use ctxmode_core::{Context, Draft, Engine, Fields, Json, Model, Result, Stamp, Tokenizer};
+use ctxmode_core::internal::{Context, Draft, Engine, Stamp};
+use ctxmode_core::{Model, Result};
 use serde_json::json;
 
 pub const BUDGET: usize = 500;
 
-const TEMPLATE: &str = "{% for m in messages %}<|open|>{{ m.role }}\n\
-    {% if m.content is string %}{{ m.content }}{% else %}{% for p in m.content %}{{ p.text }}{% endfor %}{% endif %}\
-    {% for c in m.tool_calls or [] %}{{ c.function | tojson }}{% endfor %}<|close|>\n{% endfor %}<|open|>assistant\n";
-
 /// One that counts exactly, and one for a hosted model that signs its reasoning.
 pub static ENGINES: LazyLock<[Arc<Engine>; 2]> = LazyLock::new(|| {
-    let local = Model::local(bytewise().into(), TEMPLATE, None, &Fields::new()).unwrap();
-    [local, Model::hosted("claude-sonnet-4-5").unwrap().unwrap()].map(engine)
+    let local = Model::from_folder(concat!(env!("CARGO_MANIFEST_DIR"), "/../core/tests/tiny-model"));
+    [local, Model::hosted("claude-sonnet-4-5")].map(|model| engine(model.unwrap()))
 });
-
-/// A byte-level tokenizer without merges.
-fn bytewise() -> Tokenizer {
-    let symbols = ('!'..='~').chain('¡'..='¬').chain('®'..='\u{143}');
-    let vocab: Fields = symbols.zip(0..).map(|(symbol, id)| (symbol.into(), Json::from(id))).collect();
-    let added = |id: u32, content: &str| {
-        json!({"id": id, "content": content, "special": true, "single_word": false, "lstrip": false, "rstrip": false,
-            "normalized": false})
-    };
-    let file = json!({
-        "added_tokens": [added(256, "<|open|>"), added(257, "<|close|>")],
-        "normalizer": {"type": "NFC"},
-        "pre_tokenizer": {"type": "ByteLevel", "add_prefix_space": false, "trim_offsets": false, "use_regex": true},
-        "model": {"type": "BPE", "vocab": vocab, "merges": []},
-    });
-    Tokenizer::new(&file.to_string(), &[]).unwrap()
-}
 
 fn engine(model: Model) -> Arc<Engine> {
     let settings = json!({
-        "model": "fuzz", "template_args": {}, "budget": BUDGET, "system": "Help.", "tools": [], "strategy": "layered",
-        "high_watermark": 0.75, "low_watermark": 0.5, "recall_tokens": 100, "tool_fields": {"find": ["id", "a.b"]},
+        "budget": BUDGET, "system": "Help.", "recall_tokens": 100, "tool_fields": {"find": ["id", "a.b"]},
         "media_tokens": 40, "defuse": true, "clean": true, "redact": ["phone", "card", "id", "email"],
         "redact_patterns": [], "rules": [{"pattern": "entity.color", "lifetime": 5, "decay": "linear"}],
         "slots": [
@@ -46,7 +25,7 @@ fn engine(model: Model) -> Arc<Engine> {
             {"name": "constraint.size", "choices": [["2", []], ["large", ["大"]]]},
         ],
     });
-    Engine::new(model.into(), serde_json::from_value(settings).unwrap()).unwrap().into()
+    Engine::new(model, serde_json::from_value(settings).unwrap()).unwrap().into()
 }
 
 /// A session with its log.
@@ -67,8 +46,7 @@ impl Session {
         let result = change(&mut draft)?;
         if let Some(mut commit) = draft.commit()? {
             self.checkpoint = commit.checkpoint()?.or(self.checkpoint.take());
-            self.records.extend(commit.new_settings.then(|| self.engine.record().to_vec()));
-            self.records.push(commit.record);
+            self.records.extend(commit.records().into_iter().map(Vec::from));
             self.context = commit.context;
         }
         Ok(result)

@@ -2,7 +2,7 @@
 //!
 //! Old tool results give way first, then old turns, the summary, and the slots. Cutting a message is the last resort.
 
-mod plan;
+mod candidates;
 mod squeeze;
 mod summary;
 
@@ -10,18 +10,18 @@ use std::sync::Arc;
 
 use crate::engine::Engine;
 use crate::error::Result;
-use crate::log::Event;
-use crate::prompt::{Fixed, View};
+use crate::prompt::{Preamble, View};
 use crate::settings::{Limits, Strategy};
+use crate::state::Event;
 use crate::state::{Cause, State, Window};
-use plan::{Plan, Ruler, Shape};
+use candidates::{Boundaries, Candidates, Costs};
 
 pub struct Compactor<'a> {
     engine: &'a Engine,
-    fixed: &'a Arc<Fixed>,
+    preamble: &'a Arc<Preamble>,
     state: &'a State,
     limits: Limits,
-    ruler: Ruler,
+    costs: Costs,
 }
 
 pub struct Outcome {
@@ -30,8 +30,8 @@ pub struct Outcome {
 }
 
 impl<'a> Compactor<'a> {
-    pub fn new(engine: &'a Engine, fixed: &'a Arc<Fixed>, state: &'a State) -> Self {
-        Self { engine, fixed, state, limits: fixed.limits, ruler: Ruler::default() }
+    pub fn new(engine: &'a Engine, preamble: &'a Arc<Preamble>, state: &'a State) -> Self {
+        Self { engine, preamble, state, limits: preamble.limits, costs: Costs::default() }
     }
 
     /// Where the window would start, if compacting a prompt of `tokens` now would buy several turns.
@@ -74,7 +74,7 @@ impl<'a> Compactor<'a> {
     }
 
     /// With both watermarks in one place the window slides, so it takes back what the estimates evicted needlessly.
-    fn widened(&self, plan: &Plan, mut shape: Shape, mut outcome: Outcome) -> Result<Outcome> {
+    fn widened(&self, plan: &Candidates, mut shape: Boundaries, mut outcome: Outcome) -> Result<Outcome> {
         while let Some(wider) = plan.before(self, shape, self.limits.low.saturating_sub(outcome.view.tokens))? {
             let tried = self.outcome(self.window(wider, &outcome.window.slots)?)?;
             if tried.view.tokens > self.limits.low {
@@ -99,18 +99,27 @@ impl<'a> Compactor<'a> {
         engine.defused(&text).into_owned()
     }
 
-    fn window(&self, shape: Shape, slots: &str) -> Result<Window> {
-        let Shape { start, pinned, masked } = shape;
+    fn window(&self, shape: Boundaries, slots: &str) -> Result<Window> {
+        let Boundaries { start, pinned, masked } = shape;
         let (kept, digest) = (self.state.len(), self.digest(shape)?);
         let summary = self.summary(&digest, start, self.limits.summary);
         // Nothing evicted is stored as 0, so that it stays true if more system messages come.
         let start = if start > self.state.lead.len() { start } else { 0 };
-        Ok(Window { start, pinned, masked, kept, cap: None, slots: slots.to_owned(), summary, digest })
+        Ok(Window {
+            start,
+            pinned: Vec::from_iter(pinned),
+            masked,
+            kept,
+            cap: None,
+            slots: slots.to_owned(),
+            summary,
+            digest,
+        })
     }
 
     fn outcome(&self, window: Window) -> Result<Outcome> {
         let (window, mut state) = (Arc::new(window), self.state.clone());
         state.apply(&Event::Compact(Cause::Budget, window.clone()), 0)?;
-        Ok(Outcome { view: View::anew(self.engine, &state, self.fixed, None)?, window })
+        Ok(Outcome { view: View::anew(self.engine, &state, self.preamble, None)?, window })
     }
 }

@@ -1,6 +1,6 @@
 //! What is given up, in order, when the turns that should stay do not fit the budget.
 
-use super::plan::{Plan, Shape};
+use super::candidates::{Boundaries, Candidates};
 use super::{Compactor, Outcome};
 use crate::error::{Error, Result};
 use crate::message::Role;
@@ -8,7 +8,7 @@ use crate::prompt::longest_text;
 use crate::state::Window;
 
 impl Compactor<'_> {
-    pub(super) fn squeeze(&self, plan: &Plan, mut shape: Shape, mut outcome: Outcome) -> Result<Outcome> {
+    pub(super) fn squeeze(&self, plan: &Candidates, mut shape: Boundaries, mut outcome: Outcome) -> Result<Outcome> {
         let mut excess = 0;
         loop {
             if let Some(fitting) = self.with_less_summary(&outcome)? {
@@ -76,7 +76,7 @@ impl Compactor<'_> {
         let state = self.state;
         let capped = |cap| self.outcome(Window { cap: Some(cap), ..window.clone() });
         let mut best = capped(0)?;
-        let pinned = window.pinned.map(|index| state.entry(index)).transpose()?;
+        let pinned = window.pinned.iter().map(|&index| state.entry(index)).collect::<Result<Vec<_>>>()?;
         let entries = state.history.since(window.start.max(state.lead.len()))?;
         // A user's own message gets all the room. After any other the next turn should fit without a compaction.
         let is_users = entries.last().is_some_and(|entry| entry.message.role == Role::User);

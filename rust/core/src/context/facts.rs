@@ -3,9 +3,9 @@
 use super::{Context, Draft};
 use crate::error::{Error, Result};
 use crate::extract::Stance;
-use crate::log::Event;
 use crate::message::Role;
 use crate::slots::{Change, Status, full_key};
+use crate::state::Event;
 use crate::state::{EXTRACTOR, HOOK};
 
 impl Context {

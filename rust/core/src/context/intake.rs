@@ -7,15 +7,16 @@ use super::{Context, Draft};
 use crate::engine::Engine;
 use crate::error::Result;
 use crate::filters::{Redactor, clean, keep_fields, page, shorten};
-use crate::log::Event;
+use crate::log::without_adapter_numbers;
 use crate::message::{Content, Json, Message, REASONING_FIELDS, Role, call_name};
-use crate::prompt::blocks;
-use crate::state::Layer;
+use crate::prompt::markers;
+use crate::state::Event;
+use crate::state::Instructions;
 
 impl Context {
     /// A tool result from character `offset` on, as far as can enter as a new result without being shortened.
     pub fn result_page(&self, handle: &str, offset: usize) -> Result<Option<String>> {
-        let (engine, limits) = (&self.engine, self.engine.fixed(&self.state)?.limits);
+        let (engine, limits) = (&self.engine, self.engine.preamble(&self.state)?.limits);
         let limit = if limits.result > 0 { limits.result } else { limits.room / 4 };
         let fits = |text: &str| !engine.exceeds(&engine.redactor.apply(text), limit);
         Ok(self.result(handle)?.map(|text| page(&text, offset, limit, &fits)))
@@ -24,15 +25,18 @@ impl Context {
 
 impl Draft {
     /// Returns the index of the first new message, as `sync` does.
-    pub fn add(&mut self, messages: Vec<Message>) -> Result<usize> {
+    pub fn add(&mut self, messages: &[Message]) -> Result<usize> {
         self.add_from(0, messages)
     }
 
     /// Makes the history equal `messages`: rewinds to where they differ, and adds the rest.
-    pub fn sync(&mut self, messages: Vec<Message>) -> Result<usize> {
+    pub fn sync(&mut self, messages: &[Message]) -> Result<usize> {
         let (engine, state) = (&self.context.engine, &self.context.state);
-        let agrees = |own: &Message, given: &Message| same(own, given) || same(own, &filtered(engine, given.clone()));
-        let pairs = state.history.since(0)?.iter().zip(&messages);
+        let agrees = |own: &Message, given: &Message| {
+            same(own, given)
+                || same(&without_adapter_numbers(own), &without_adapter_numbers(&filtered(engine, given.clone())))
+        };
+        let pairs = state.history.since(0)?.iter().zip(messages);
         let shared = pairs.take_while(|(entry, given)| agrees(&entry.message, given)).count();
         if shared < state.len() {
             self.emit(Event::Rewind(shared))?;
@@ -40,34 +44,34 @@ impl Draft {
         self.add_from(shared, messages)
     }
 
-    /// Gives the session its own system prompt or tools. What `layer` leaves out stays as it is.
-    pub fn set_layer(&mut self, layer: &Arc<Layer>) -> Result<()> {
-        let own = &self.context.state.layer;
-        if Arc::ptr_eq(own, layer) {
+    /// Gives the session its own system prompt or tools. What `given` leaves out stays as it is.
+    pub fn set_instructions(&mut self, given: &Arc<Instructions>) -> Result<()> {
+        let own = &self.context.state.instructions;
+        if Arc::ptr_eq(own, given) {
             return Ok(());
         }
-        let system = layer.system.as_ref().or(own.system.as_ref());
-        let tools = layer.tools.as_ref().or(own.tools.as_ref());
+        let system = given.system.as_ref().or(own.system.as_ref());
+        let tools = given.tools.as_ref().or(own.tools.as_ref());
         let settings = &self.context.engine.settings;
         let system = system.filter(|&system| Some(system) != settings.system.as_ref());
         let tools = tools.filter(|&tools| *tools != settings.tools);
         if system != own.system.as_ref() || tools != own.tools.as_ref() {
-            let next = Layer { system: system.cloned(), tools: tools.cloned() };
-            self.emit(Event::Layer(if next == **layer { layer.clone() } else { next.into() }))?;
-            self.context.engine.fixed(&self.context.state)?;
+            let next = Instructions { system: system.cloned(), tools: tools.cloned() };
+            self.emit(Event::Instructions(if next == **given { given.clone() } else { next.into() }))?;
+            self.context.engine.preamble(&self.context.state)?;
         }
         Ok(())
     }
 
-    fn add_from(&mut self, first: usize, messages: Vec<Message>) -> Result<usize> {
+    fn add_from(&mut self, first: usize, messages: &[Message]) -> Result<usize> {
         let start = self.context.state.len();
         let (lead, is_many) = (self.context.state.lead.len(), messages.len() > 1);
-        for (place, message) in messages.into_iter().enumerate().skip(first) {
-            self.add_one(message).map_err(|error| if is_many { error.in_message(place) } else { error })?;
+        for (place, message) in messages.iter().enumerate().skip(first) {
+            self.add_one(message.clone()).map_err(|error| if is_many { error.in_message(place) } else { error })?;
         }
         // A system prompt that can never fit is refused now, while the session can still do without it.
         if self.context.state.lead.len() > lead {
-            self.context.engine.fixed(&self.context.state)?;
+            self.context.engine.preamble(&self.context.state)?;
         }
         Ok(start)
     }
@@ -93,11 +97,11 @@ impl Draft {
             let fields = name.and_then(|name| engine.settings.tool_fields.get(name));
             text = fields.and_then(|fields| keep_fields(&whole, fields)).map_or(text, Cow::Owned);
         }
-        let limit = self.fixed()?.limits.result;
+        let limit = self.preamble()?.limits.result;
         if limit > 0 && engine.exceeds(&text, limit) {
             text = shorten(&text, limit, &|text| engine.count(text)).into();
         }
-        Ok((text.len() < whole.len()).then(|| blocks::shortened(&text, state.len()).into()))
+        Ok((text.len() < whole.len()).then(|| markers::shortened(&text, state.len()).into()))
     }
 }
 

@@ -1,6 +1,8 @@
-//! One session at one position of its log.
+//! One session at one position of its log, and every operation on it.
 //!
-//! A context never changes, so a failed call or a lost race leaves nothing to undo: its draft is simply dropped.
+//! A [`Context`] never changes. An operation works on a [`Draft`], which applies its events to a copy, and ends in a
+//! [`Commit`]: the record to append and the context that holds once the log has it. So a call that fails, or that loses
+//! a race to another worker, has nothing to undo. Its draft is simply dropped.
 
 mod facts;
 mod intake;
@@ -8,25 +10,26 @@ mod notes;
 mod serve;
 mod served;
 mod summaries;
-mod tally;
+mod totals;
 
 use std::sync::Arc;
 
 use parking_lot::Mutex;
-use xxhash_rust::xxh3::xxh3_64;
 
 use crate::engine::Engine;
 use crate::error::Result;
-use crate::log::{self, Checkpoint, Event, Record, Stamp};
+use crate::log::{self, Checkpoint, FORMAT, Record, Stamp};
 use crate::message::Message;
-use crate::prompt::{View, blocks};
+use crate::prompt::{View, markers};
 use crate::recall::Index;
-use crate::state::{Request, State};
-pub use serve::Serving;
-pub use served::Prompt;
+use crate::state::{Cause, Event, Request, State};
+use crate::work::Work;
+pub use serve::{Response, Serving};
+use served::Served;
+pub use served::{Layers, Prompt};
 pub use summaries::Summarized;
-pub use tally::Tally;
-use tally::{Counted, News};
+pub use totals::Totals;
+use totals::{Committed, LayerSizes};
 
 /// A checkpoint is made at the first prompt that comes this many records after the last one.
 const CHECKPOINT_EVERY: usize = 128;
@@ -36,20 +39,22 @@ pub struct Context {
     engine: Arc<Engine>,
     state: State,
     position: usize,
-    /// A hash of the log's settings record, or 0 before it has one.
+    /// The hash and the format of the log's last settings record. Both are 0 before it has one.
     settings: u64,
+    format: u8,
+    /// The position of the last checkpoint.
     checkpointed: usize,
     /// The last prompt, unless the settings have changed since.
-    previous: Option<Arc<Prompt>>,
+    previous: Option<Arc<Served>>,
     previous_position: Option<usize>,
-    /// Whether anything has happened since then.
+    /// Whether anything has happened since the last prompt.
     changed: bool,
-    /// The newest view that this process built, which spares a catching-up worker the whole prompt.
+    /// The newest view that this process built. A worker that was behind extends it, and need not start afresh.
     view: Option<Arc<View>>,
-    /// Covers a prefix of the history, and grows when recall needs it. It holds only messages that the log has.
+    /// Recall's index of the history up to some message. It grows when recall needs it, and later contexts share it.
     index: Arc<Mutex<Index>>,
-    /// What the last commit in this process did.
-    news: News,
+    /// What the commit that made this context did, if that was in this process.
+    committed: Committed,
 }
 
 /// A context with events that are not in the log yet.
@@ -57,50 +62,57 @@ pub struct Draft {
     context: Context,
     stamp: Stamp,
     events: Vec<Event>,
-    new_settings: bool,
+    /// Whether the log needs this manager's settings record first, and whether those are other settings than it has.
+    /// They can be the same when an earlier release wrote the log.
+    writes_settings: bool,
+    changes_settings: bool,
 }
 
 /// What to append to the log, and the context that holds once it is there.
 pub struct Commit {
     pub context: Context,
     /// Whether [`Engine::record`] goes first.
-    pub new_settings: bool,
-    pub record: Vec<u8>,
+    writes_settings: bool,
+    record: Vec<u8>,
 }
 
 impl Context {
     /// The context of an empty log. `clock` is the local time in seconds.
     pub fn new(engine: Arc<Engine>, clock: i64) -> Self {
-        let mut state = State::default();
-        state.clock = clock;
         Self {
             engine,
-            state,
+            state: State { clock, ..State::default() },
             position: 0,
             settings: 0,
+            format: 0,
             checkpointed: 0,
             previous: None,
             previous_position: None,
             changed: true,
             view: None,
             index: Arc::default(),
-            news: News::default(),
+            committed: Committed::default(),
         }
     }
 
-    pub fn from_checkpoint(engine: Arc<Engine>, bytes: &[u8]) -> Result<Self> {
-        let Checkpoint { position, millis, request, settings, state } = Checkpoint::read(bytes)?;
-        let mut context = Self { state, position: position.saturating_sub(1), settings, ..Self::new(engine, 0) };
-        context.remember(request, millis, None);
-        Ok(Self { position, checkpointed: position, ..context })
+    /// Returns nothing for a checkpoint of another release. The log's records then have to be read instead.
+    pub fn from_checkpoint(engine: Arc<Engine>, bytes: &[u8]) -> Result<Option<Self>> {
+        let Some(Checkpoint { position, millis, request, settings, state }) = Checkpoint::read(bytes)? else {
+            return Ok(None);
+        };
+        let empty = Self::new(engine, 0);
+        let mut context = Self { state, position: position.saturating_sub(1), settings, format: FORMAT, ..empty };
+        context.remember(request, millis, None, None);
+        Ok(Some(Self { position, checkpointed: position, ..context }))
     }
 
     /// The context after more records.
     pub fn read(&self, records: &[&[u8]]) -> Result<Self> {
+        Work::count(|work| work.replayed_records += records.len());
         let mut context = self.clone();
         for record in records {
-            match log::read(record)? {
-                Record::Settings => context.adopt(xxh3_64(record)),
+            match log::read(record, context.format, &self.engine.record)? {
+                Record::Settings { format, hash } => (context.format, context.settings) = (format, hash),
                 Record::Events(stamp, events) => events.iter().try_for_each(|event| context.apply(event, stamp))?,
             }
             context.position = context.position.saturating_add(1);
@@ -109,13 +121,17 @@ impl Context {
     }
 
     pub fn draft(&self, stamp: Stamp) -> Draft {
-        let new_settings = self.settings != self.engine.record_hash;
-        let mut draft = Draft { context: self.clone(), stamp, events: Vec::new(), new_settings };
-        if new_settings {
-            draft.context.adopt(self.engine.record_hash);
-            draft.context.position = self.position.saturating_add(1);
+        let own = &self.engine.record;
+        let (writes_settings, changes_settings) = (self.settings != own.hash, !own.means_the_same_as(self.settings));
+        let mut context = self.clone();
+        if writes_settings {
+            (context.settings, context.format, context.position) = (own.hash, FORMAT, self.position.saturating_add(1));
         }
-        draft
+        if changes_settings {
+            context.state.open(self.state.clock);
+            context.forget_prompt();
+        }
+        Draft { context, stamp, events: Vec::new(), writes_settings, changes_settings }
     }
 
     /// A copy for another log with the same records, which from here on shares nothing that changes.
@@ -135,8 +151,8 @@ impl Context {
     }
 
     /// The last prompt.
-    pub fn prompt(&self) -> Option<&Arc<Prompt>> {
-        self.previous.as_ref()
+    pub fn prompt(&self) -> Result<Option<Prompt>> {
+        self.previous.as_ref().map(|served| served.prompt(self.view.as_deref())).transpose()
     }
 
     /// Messages as the log has them.
@@ -146,20 +162,21 @@ impl Context {
 
     /// The whole text of the tool result with this handle.
     pub fn result(&self, handle: &str) -> Result<Option<String>> {
-        let index = blocks::handle_index(handle).filter(|&index| index < self.state.len());
+        let index = markers::handle_index(handle).filter(|&index| index < self.state.len());
         let entry = index.map(|index| self.state.entry(index)).transpose()?;
         Ok(entry.filter(|entry| entry.call.is_some()).map(|entry| entry.message.text().into_owned()))
     }
 
-    fn adopt(&mut self, settings: u64) {
-        self.state.change_settings();
-        (self.settings, self.previous, self.view, self.changed) = (settings, None, None, true);
+    /// A prompt that was made under other settings cannot be extended.
+    fn forget_prompt(&mut self) {
+        (self.previous, self.view, self.changed) = (None, None, true);
     }
 
     fn apply(&mut self, event: &Event, stamp: Stamp) -> Result<()> {
         self.state.apply(event, stamp.millis)?;
         match event {
-            Event::Serve(request) => self.remember(request.clone(), stamp.millis, None),
+            Event::Open(_) => self.forget_prompt(),
+            Event::Serve(request) => drop(self.remember(request.clone(), stamp.millis, None, None)),
             Event::Rewind(_) | Event::Reset => (self.index, self.changed) = (Arc::default(), true),
             _ => self.changed = true,
         }
@@ -167,21 +184,27 @@ impl Context {
     }
 
     /// Notes that the record being applied serves a prompt of the present state.
-    fn remember(&mut self, request: Request, millis: i64, view: Option<Arc<View>>) {
+    fn remember(
+        &mut self,
+        request: Request,
+        millis: i64,
+        view: Option<Arc<View>>,
+        compaction: Option<Cause>,
+    ) -> Arc<Served> {
         let position = self.position.saturating_add(1);
-        let previous = self.previous_position.replace(position);
-        self.previous = Some(Arc::new(Prompt {
+        let served = Arc::new(Served {
             engine: self.engine.clone(),
             state: self.state.clone(),
             view: view.clone().map(Into::into).unwrap_or_default(),
-            counted: Counted::after(self.previous.as_deref(), &self.state),
+            sizes: LayerSizes::after(self.previous.as_deref(), &self.state),
             request,
             position,
-            previous,
+            previous: self.previous_position.replace(position),
             millis,
-        }));
-        self.view = view.or(self.view.take());
-        self.changed = false;
+            compaction,
+        });
+        (self.previous, self.view, self.changed) = (Some(served.clone()), view.or(self.view.take()), false);
+        served
     }
 }
 
@@ -192,18 +215,18 @@ impl Draft {
         Ok(())
     }
 
-    /// Nothing, if nothing happened.
+    /// Returns nothing if nothing happened.
     pub fn commit(mut self) -> Result<Option<Commit>> {
         if self.events.is_empty() {
             return Ok(None);
         }
-        if self.new_settings {
+        if self.changes_settings {
             self.events.insert(0, Event::Open(self.context.state.clock));
         }
-        self.context.news = self.news();
+        self.context.committed = Committed::of(&self.events);
         let record = log::events_record(self.stamp, &self.events)?;
         self.context.position = self.context.position.saturating_add(1);
-        Ok(Some(Commit { context: self.context, new_settings: self.new_settings, record }))
+        Ok(Some(Commit { context: self.context, writes_settings: self.writes_settings, record }))
     }
 
     /// Forgets the events so far, for a caller that keeps no log.
@@ -217,15 +240,19 @@ impl Draft {
 }
 
 impl Commit {
+    pub fn records(&self) -> Vec<&[u8]> {
+        self.writes_settings.then(|| self.context.engine.record()).into_iter().chain([&self.record[..]]).collect()
+    }
+
     /// A checkpoint, if one is due. It is no part of the log, so a store may lose it.
     pub fn checkpoint(&mut self) -> Result<Option<Vec<u8>>> {
         let Context { position, settings, checkpointed, .. } = self.context;
         let is_due = position - checkpointed >= CHECKPOINT_EVERY && self.context.state.window.start > 0;
-        let Some(prompt) = self.context.previous.as_ref().filter(|prompt| is_due && prompt.position == position) else {
+        let Some(served) = self.context.previous.as_ref().filter(|served| is_due && served.position == position) else {
             return Ok(None);
         };
-        let (request, state) = (prompt.request.clone(), prompt.state.trimmed()?);
+        let (request, state) = (served.request.clone(), served.state.trimmed()?);
         self.context.checkpointed = position;
-        Checkpoint { position, millis: prompt.millis, request, settings, state }.write().map(Some)
+        Checkpoint { position, millis: served.millis, request, settings, state }.write().map(Some)
     }
 }

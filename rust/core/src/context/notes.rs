@@ -6,7 +6,7 @@ use super::Context;
 use crate::error::Result;
 use crate::extract::refers_back;
 use crate::message::Role;
-use crate::prompt::blocks;
+use crate::prompt::markers;
 use crate::recall::{Index, answers, is_covered, quote};
 use crate::slots::Status;
 use crate::state::{Note, State};
@@ -29,7 +29,7 @@ impl Context {
     /// A line for each change that the prompt has not told of.
     pub(super) fn unsaid(&self) -> Result<String> {
         let mut replaced = FxHashSet::default();
-        let changes = self.state.journal.since(self.state.said)?.iter().rev().map(|logged| &logged.change);
+        let changes = self.state.journal.since(self.state.changes_told)?.iter().rev().map(|logged| &logged.change);
         let lines = changes.filter_map(|change| {
             let (line, chooses) = (change.line()?, change.status == Status::Active && change.end.is_none());
             (!chooses || replaced.insert(&change.key)).then_some(line)
@@ -53,8 +53,8 @@ impl Context {
             }
         }
         let [changes, referent, quoted] = [changes, &referent, &quoted].map(|text| engine.defused(text));
-        let text = blocks::note(&changes, &referent, &quoted);
-        Ok((!text.is_empty()).then(|| Note { index, from: state.said, text: text.into(), recalled }))
+        let text = markers::note(&changes, &referent, &quoted);
+        Ok((!text.is_empty()).then(|| Note { index, first_change: state.changes_told, text: text.into(), recalled }))
     }
 
     fn referent(&self, query: &str) -> Result<String> {
@@ -101,7 +101,7 @@ fn is_in_prompt(state: &State, query: &str, passage: &Passage) -> Result<bool> {
     let quoting = state.notes.iter().filter(|note| note.recalled.contains(&passage.index));
     let notes: Vec<_> = quoting.map(|note| &*note.text).collect();
     Ok(passage.index < state.lead.len()
-        || state.window.pinned == Some(passage.index)
+        || state.window.pinned.contains(&passage.index)
         || !notes.is_empty() && is_covered(query, passage, &notes)
         || state.window.summary.contains(passage.text.trim())
         || state.history.since(state.start())?.iter().any(|entry| entry.message.text() == passage.text))

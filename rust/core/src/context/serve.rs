@@ -5,11 +5,11 @@ use std::sync::Arc;
 use super::{Draft, Prompt};
 use crate::compaction::{Compactor, Outcome};
 use crate::error::{Error, Result};
-use crate::log::Event;
 use crate::message::Role;
-use crate::prompt::{Fixed, View};
+use crate::prompt::{Preamble, View};
 use crate::settings::Strategy;
-use crate::state::{Cause, Note, Plan, Request, Usage};
+use crate::state::Event;
+use crate::state::{Cause, Note, Request, SummaryRequest, Usage};
 
 /// About what a note's tags and title take.
 const NOTE_FRAME: usize = 24;
@@ -30,34 +30,43 @@ struct Grown {
     note: Option<Note>,
 }
 
+/// What a call for a prompt gives.
+pub struct Response {
+    pub prompt: Prompt,
+    /// False if nothing has happened since this prompt was last given.
+    pub is_new: bool,
+    /// What a summarizer should now work on.
+    pub summary_request: Option<SummaryRequest>,
+}
+
 impl Draft {
-    /// Returns the prompt, and the plan for a summarizer to work on if there is a new one.
-    pub fn serve(&mut self, serving: &Serving) -> Result<(Arc<Prompt>, Option<Plan>)> {
-        let context = &self.context;
-        let is_same = |prompt: &&Arc<Prompt>| serving.id.is_none() || prompt.request.id.as_deref() == serving.id;
-        if let Some(prompt) = context.previous.as_ref().filter(|_| !context.changed).filter(is_same) {
-            prompt.view_from(context.view.as_deref())?;
-            return Ok((prompt.clone(), None));
+    pub fn serve(&mut self, serving: &Serving) -> Result<Response> {
+        let before = self.context.prompt()?;
+        let is_same = |prompt: &&Prompt| !self.context.changed && (serving.id.is_none() || prompt.id() == serving.id);
+        if let Some(prompt) = before.as_ref().filter(is_same) {
+            return Ok(Response { prompt: prompt.clone(), is_new: false, summary_request: None });
         }
-        let before =
-            context.previous.as_ref().map(|prompt| prompt.view_from(context.view.as_deref())).transpose()?.cloned();
-        self.context.view.clone_from(&before);
+        self.context.view = before.as_ref().map(|before| before.view.clone());
 
         let asked = self.context.state.asked;
-        let view = self.next_view(serving)?;
+        let view = Arc::new(self.next_view(serving)?);
         if serving.summarizes {
             self.ask(self.context.state.start())?;
         }
-        let reused = before.map_or(0, |before| view.reused(&before));
+        let reused = before.map_or(0, |before| view.reused(&before.view));
         let request = Request { tokens: view.tokens, reused, id: serving.id.map(Into::into) };
+        let compaction = self.events.iter().find_map(|event| match event {
+            Event::Compact(cause, _) => Some(*cause),
+            _ => None,
+        });
         let event = Event::Serve(request.clone());
         self.context.state.apply(&event, self.stamp.millis)?;
-        self.context.remember(request, self.stamp.millis, Some(view.into()));
+        let served = self.context.remember(request, self.stamp.millis, Some(view.clone()), compaction);
         self.events.push(event);
 
         let state = &self.context.state;
-        let plan = state.plans.last().filter(|_| state.asked != asked).copied();
-        Ok((self.context.previous.clone().ok_or(Error::NeedsHistory)?, plan))
+        let summary_request = state.awaited.last().filter(|_| state.asked != asked).copied();
+        Ok(Response { prompt: Prompt { served, view }, is_new: true, summary_request })
     }
 
     /// Whether the next prompt has more than about `bytes` of text to encode.
@@ -69,24 +78,24 @@ impl Draft {
 
     /// Takes the input tokens that the provider reported for a prompt as the measure of later estimates.
     pub fn calibrate(&mut self, prompt: &Prompt, reported: usize) -> Result<()> {
-        let view = prompt.view()?;
+        let view = &prompt.view;
         if reported == 0 || view.is_exact() {
             return Ok(());
         }
-        self.emit(Event::Usage(Usage { estimate: view.estimate, reported, epoch: prompt.state.epoch }))
+        self.emit(Event::Usage(Usage { estimate: view.estimate, reported, epoch: prompt.epoch() }))
     }
 
-    /// The fixed layer of the present state.
-    pub(super) fn fixed(&self) -> Result<Arc<Fixed>> {
+    /// The preamble of the present state.
+    pub(super) fn preamble(&self) -> Result<Arc<Preamble>> {
         let (state, view) = (&self.context.state, self.context.view.as_ref());
         let known = view.filter(|view| view.epoch == state.epoch && state.in_use);
-        known.map_or_else(|| self.context.engine.fixed(state), |view| Ok(view.fixed.clone()))
+        known.map_or_else(|| self.context.engine.preamble(state), |view| Ok(view.preamble.clone()))
     }
 
     fn next_view(&mut self, serving: &Serving) -> Result<View> {
-        let (engine, fixed) = (self.context.engine.clone(), self.fixed()?);
-        let (state, limits) = (self.context.state.clone(), fixed.limits);
-        let compactor = Compactor::new(&engine, &fixed, &state);
+        let (engine, preamble) = (self.context.engine.clone(), self.preamble()?);
+        let (state, limits) = (self.context.state.clone(), preamble.limits);
+        let compactor = Compactor::new(&engine, &preamble, &state);
         let changes = if limits.slots > 0 { self.context.unsaid()? } else { String::new() };
         let is_full = engine.settings.strategy == Strategy::Full;
 
@@ -165,7 +174,7 @@ impl Draft {
         // A template without a system role had the system prompt alone in a message, which the first turn now joins.
         let turnless = self.context.view.as_ref().filter(|before| !before.has_turns() && self.context.state.in_use);
         if turnless.is_some_and(|before| !view.messages.starts_with(&before.messages)) {
-            self.emit(Event::Break(Cause::Layer))?;
+            self.emit(Event::Break(Cause::Instructions))?;
             view.epoch = self.context.state.epoch;
         }
         Ok(view)
@@ -174,13 +183,13 @@ impl Draft {
     /// Starts the epoch of a compaction, and recalls into what room is left.
     fn enter(&mut self, cause: Cause, Outcome { window, view }: Outcome, serving: &Serving) -> Result<View> {
         self.emit(Event::Compact(cause, window))?;
-        let (context, limits) = (&self.context, view.fixed.limits);
+        let (context, limits) = (&self.context, view.preamble.limits);
         let room = limits.recall.min(limits.budget.saturating_sub(view.tokens + NOTE_FRAME));
         let note = context.note_target()?.map(|index| context.note(index, "", room, serving.similar)).transpose()?;
         let Some(note) = note.flatten() else { return Ok(view) };
         let mut state = context.state.clone();
         state.notes.push(note.clone());
-        let noted = View::anew(&context.engine, &state, &view.fixed, Some(&view))?;
+        let noted = View::anew(&context.engine, &state, &view.preamble, Some(&view))?;
         if noted.tokens > limits.budget {
             return Ok(view);
         }

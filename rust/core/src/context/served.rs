@@ -1,41 +1,52 @@
 //! A prompt that was served, and the account of what is in it and what is not.
 
 use std::borrow::Cow;
+use std::ops::Range;
 use std::sync::{Arc, OnceLock};
 
 use serde::Serialize;
+use shared_vec::SharedVec;
 
-use super::tally::Counted;
+use super::totals::LayerSizes;
 use crate::engine::Engine;
 use crate::error::{Error, Result};
 use crate::message::{Json, Message};
-use crate::prompt::{View, blocks, is_masked, longest_text};
+use crate::prompt::{Origin, View, is_masked, longest_text, markers};
 use crate::settings::Limits;
 use crate::slots::Change;
-use crate::state::{Entry, Request, State};
-use crate::tape::Tape;
+use crate::state::{Cause, Entry, Request, State};
 
-pub struct Prompt {
-    pub(super) engine: Arc<Engine>,
-    pub(super) state: State,
-    /// A prompt that was read from the log is built only if someone looks at it.
-    pub(super) view: OnceLock<Arc<View>>,
-    pub(super) counted: Counted,
-    pub(super) request: Request,
-    /// How many records the log had with it, and with the prompt before it.
+/// A request as the log has it. Replaying a log passes many of these, so its view is built only if someone asks.
+pub(super) struct Served {
+    pub engine: Arc<Engine>,
+    pub state: State,
+    pub view: OnceLock<Arc<View>>,
+    pub sizes: LayerSizes,
+    pub request: Request,
+    /// How many records the log had with this request, and with the one before it.
     pub position: usize,
     pub previous: Option<usize>,
     pub millis: i64,
+    /// The cause of the compaction that this process made for it.
+    pub compaction: Option<Cause>,
+}
+
+/// What to send to the model for one turn. It never changes, and a clone is cheap.
+#[derive(Clone)]
+pub struct Prompt {
+    pub(super) served: Arc<Served>,
+    pub(super) view: Arc<View>,
 }
 
 /// A prompt's tokens by layer. They add up to its count.
-#[derive(Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
 pub struct Layers {
-    pub(super) system: usize,
-    pub(super) slots: usize,
-    pub(super) summary: usize,
-    pub(super) turns: usize,
-    pub(super) notes: usize,
+    pub system: usize,
+    pub slots: usize,
+    pub summary: usize,
+    pub turns: usize,
+    pub notes: usize,
 }
 
 #[derive(Serialize)]
@@ -56,66 +67,127 @@ struct Missing {
     reason: &'static str,
 }
 
+impl Served {
+    /// `before` is the view of an earlier request of the same session, which this one may extend.
+    pub fn prompt(self: &Arc<Self>, before: Option<&View>) -> Result<Prompt> {
+        let view = match self.view.get() {
+            Some(view) => view,
+            None => {
+                let view = View::of(&self.engine, &self.state, before)?;
+                self.view.get_or_init(|| view.into())
+            }
+        };
+        Ok(Prompt { served: self.clone(), view: view.clone() })
+    }
+}
+
 impl Prompt {
-    pub(super) fn view_from(&self, before: Option<&View>) -> Result<&Arc<View>> {
-        if let Some(view) = self.view.get() {
-            return Ok(view);
-        }
-        let view = View::of(&self.engine, &self.state, before)?;
-        Ok(self.view.get_or_init(|| view.into()))
-    }
-
-    pub(super) fn view(&self) -> Result<&Arc<View>> {
-        self.view_from(None)
-    }
-
+    /// The size of the whole request, which is never above the budget.
     pub fn tokens(&self) -> usize {
-        self.request.tokens
+        self.served.request.tokens
     }
 
+    /// False if `tokens` is an estimate: for a hosted model, or with media.
+    pub fn is_exact(&self) -> bool {
+        self.view.is_exact()
+    }
+
+    /// The leading tokens that it shares with the session's previous prompt.
     pub fn reused(&self) -> usize {
-        self.request.reused
+        self.served.request.reused
     }
 
+    /// While this stays the same, each prompt's messages extend those of the one before.
     pub fn epoch(&self) -> u32 {
-        self.state.epoch
+        self.served.state.epoch
     }
 
-    /// The caller's own id for it.
-    pub fn id(&self) -> Option<&str> {
-        self.request.id.as_deref()
+    pub fn messages(&self) -> &[Message] {
+        &self.view.messages
     }
 
-    pub fn is_exact(&self) -> Result<bool> {
-        Ok(self.view()?.is_exact())
+    /// The tool schemas that were counted, to send with `messages`.
+    pub fn tools(&self) -> &[Json] {
+        &self.view.preamble.tools
     }
 
-    pub fn messages(&self) -> Result<&[Message]> {
-        Ok(&self.view()?.messages)
+    /// Where each of `messages` came from.
+    ///
+    /// ```
+    /// # use ctxmode_core::{ContextManager, Message, Model, Part, Settings};
+    /// let mut settings = Settings::default();
+    /// settings.system = Some("Be brief.".into());
+    /// let session = ContextManager::new(Model::hosted("gpt-4o")?, settings)?.session();
+    /// session.add(&[Message::user("Hello")])?;
+    ///
+    /// let origins: Vec<_> = session.prompt()?.origins().iter().map(|origin| (origin.part, origin.index())).collect();
+    /// assert_eq!(origins, [(Part::System, None), (Part::Turn, Some(0))]);
+    /// # Ok::<(), ctxmode_core::Error>(())
+    /// ```
+    pub fn origins(&self) -> &[Origin] {
+        &self.view.origins
     }
 
-    pub fn tools(&self) -> Result<&[Json]> {
-        Ok(&self.view()?.fixed.tools)
+    /// The tokens that each of `messages` covers, with the template's framing of it.
+    ///
+    /// The tokens after the last range are the generation prompt. This renders the prompt once more, so keep the result.
+    pub fn token_ranges(&self) -> Result<Vec<Range<usize>>> {
+        self.view.token_ranges(self.served.state.clock)
     }
 
-    /// The rendered text, in UTF-8.
-    pub fn text(&self) -> Result<Cow<'_, [u8]>> {
-        Ok(self.rendered()?.text())
+    /// The chat template's rendering, with the generation prompt. A hosted model has none.
+    pub fn text(&self) -> Result<String> {
+        String::from_utf8(self.text_bytes()?.into_owned()).map_err(|error| Error::Template(error.to_string()))
     }
 
-    pub fn ids(&self) -> Result<&Tape<u32>> {
+    /// The ids of `text`. They are not copied. A hosted model has none.
+    pub fn token_ids(&self) -> Result<&[u32]> {
+        Ok(self.shared_ids()?)
+    }
+
+    pub(crate) fn shared_ids(&self) -> Result<&SharedVec<u32>> {
         Ok(&self.rendered()?.encoded.ids)
     }
 
     fn rendered(&self) -> Result<&View> {
-        Some(&**self.view()?).filter(|view| view.has_text()).ok_or_else(|| {
-            let model = &self.engine.settings.model;
-            Error::Model(format!("{model} is hosted and its prompt format is not public, so a prompt has messages but no text or token ids, and a batch needs ids=False"))
+        Some(&*self.view).filter(|view| view.has_text()).ok_or_else(|| {
+            let model = &self.served.engine.model.source.name;
+            Error::Model(format!(
+                "{model} is hosted and its prompt format is not public, so a prompt has messages but no text or token \
+                 ids, and a batch needs ids=False"
+            ))
         })
+    }
+}
+
+/// What the Python package needs for request ids, log records and snapshots.
+#[doc(hidden)]
+impl Prompt {
+    pub fn text_bytes(&self) -> Result<Cow<'_, [u8]>> {
+        Ok(self.rendered()?.text())
+    }
+
+    /// The caller's own id for it.
+    pub fn id(&self) -> Option<&str> {
+        self.served.request.id.as_deref()
+    }
+
+    /// How many records the log had with this request, and with the one before it.
+    pub fn positions(&self) -> (usize, Option<usize>) {
+        (self.served.position, self.served.previous)
+    }
+
+    pub fn millis(&self) -> i64 {
+        self.served.millis
+    }
+
+    /// The cause of the compaction that was made for this prompt, if one was.
+    pub fn compaction(&self) -> Option<&'static str> {
+        self.served.compaction.map(|cause| Cause::NAMES[cause as usize])
     }
 
     pub fn account(&self) -> Result<Account<'_>> {
-        let state = &self.state;
+        let state = &self.served.state;
         let missing = state.history.since(0)?.iter().enumerate().filter_map(|(index, entry)| {
             Some(Missing {
                 index,
@@ -125,7 +197,7 @@ impl Prompt {
             })
         });
         Ok(Account {
-            limits: self.view()?.fixed.limits,
+            limits: self.view.preamble.limits,
             cause: state.cause.describe(),
             summary: &state.window.summary,
             slots: state.slots.entries().collect(),
@@ -134,8 +206,8 @@ impl Prompt {
     }
 
     fn reason(&self, index: usize, entry: &Entry) -> Option<&'static str> {
-        let (state, window) = (&self.state, &self.state.window);
-        let is_cut = |cap| index < window.kept && blocks::is_cut(longest_text(entry), cap);
+        let (state, window) = (&self.served.state, &self.served.state.window);
+        let is_cut = |cap| index < window.kept && markers::is_cut(longest_text(entry), cap);
         Some(match () {
             () if index < state.lead.len() => return None,
             () if state.notes.iter().any(|note| note.recalled.contains(&index)) => "recalled",

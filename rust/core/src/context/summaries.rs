@@ -3,9 +3,9 @@
 use super::{Context, Draft};
 use crate::digest::{Verdict, guard};
 use crate::error::Result;
-use crate::log::Event;
 use crate::slots::Change;
-use crate::state::Plan;
+use crate::state::Event;
+use crate::state::SummaryRequest;
 
 /// What became of a summarizer's answer.
 pub enum Summarized {
@@ -22,15 +22,15 @@ pub enum Summarized {
 impl Context {
     /// The summary so far, and the tokens that a new part should stay within.
     pub fn summary_brief(&self) -> Result<(&str, usize)> {
-        Ok((&self.state.window.summary, self.engine.fixed(&self.state)?.limits.summary / 2))
+        Ok((&self.state.window.summary, self.engine.preamble(&self.state)?.limits.summary / 2))
     }
 }
 
 impl Draft {
     /// `text` is nothing if the summarizer failed.
-    pub fn summarized(&mut self, plan: Plan, text: Option<&str>) -> Result<Summarized> {
+    pub fn summarized(&mut self, plan: SummaryRequest, text: Option<&str>) -> Result<Summarized> {
         let (engine, state) = (&self.context.engine, &self.context.state);
-        if !state.plans.contains(&plan) {
+        if !state.awaited.contains(&plan) {
             return Ok(Summarized::Stale);
         }
         let judge = |text: &str| -> Result<Verdict> {
@@ -57,9 +57,9 @@ impl Draft {
     /// Plans a summary of whatever before message `end` no summarizer has been given.
     pub(super) fn ask(&mut self, end: usize) -> Result<()> {
         let start = self.context.state.asked.max(self.context.state.lead.len());
-        if start < end && self.fixed()?.limits.summary > 0 {
+        if start < end && self.preamble()?.limits.summary > 0 {
             self.context.state.history.range(start..end)?;
-            self.emit(Event::Plan(Plan { id: self.stamp.nonce, start, end }))?;
+            self.emit(Event::SummaryRequest(SummaryRequest { id: self.stamp.nonce, start, end }))?;
         }
         Ok(())
     }
@@ -70,6 +70,6 @@ impl Draft {
             self.ask(start)?;
         }
         let state = &self.context.state;
-        Ok(state.plans.iter().any(|plan| plan.end > state.start()))
+        Ok(state.awaited.iter().any(|plan| plan.end > state.start()))
     }
 }

@@ -9,7 +9,7 @@ use super::json::{Json, unquote};
 const BYTES_PER_TOKEN: usize = 16;
 
 #[derive(Clone, Copy)]
-struct Shape {
+struct SizeLimits {
     items: usize,
     chars: usize,
     fields: usize,
@@ -18,8 +18,8 @@ struct Shape {
     bytes: usize,
 }
 
-const WHOLE: Shape =
-    Shape { items: usize::MAX, chars: usize::MAX, fields: usize::MAX, depth: usize::MAX, bytes: usize::MAX };
+const WHOLE: SizeLimits =
+    SizeLimits { items: usize::MAX, chars: usize::MAX, fields: usize::MAX, depth: usize::MAX, bytes: usize::MAX };
 
 pub fn shorten(text: &str, limit: usize, count: &dyn Fn(&str) -> usize) -> String {
     let bytes = limit.saturating_mul(BYTES_PER_TOKEN);
@@ -31,19 +31,19 @@ pub fn shorten(text: &str, limit: usize, count: &dyn Fn(&str) -> usize) -> Strin
     let Some(json) = Json::parse(text) else {
         return largest(most, |kept| ends(text, kept), &fits).unwrap_or_default();
     };
-    let draft = |shape| {
+    let draft = |limits| {
         let mut out = String::new();
-        write(&json, Shape { bytes, ..shape }, &mut out);
+        write(&json, SizeLimits { bytes, ..limits }, &mut out);
         out
     };
-    let least = Shape { items: 1, chars: 48, ..WHOLE };
+    let least = SizeLimits { items: 1, chars: 48, ..WHOLE };
     // One long string beside short lists can leave much room unused, so strings then grow on their own.
-    let by_items = |n: usize| Shape { items: n + 1, chars: n.saturating_mul(16).saturating_add(48), ..WHOLE };
+    let by_items = |n: usize| SizeLimits { items: n + 1, chars: n.saturating_mul(16).saturating_add(48), ..WHOLE };
     let best = search(most, |n| fits(&draft(by_items(n)))).map(by_items);
-    best.and_then(|shape| largest(most, |n| draft(Shape { chars: shape.chars + n, ..shape }), &fits))
-        .or_else(|| largest(most, |n| draft(Shape { fields: n + 24, ..least }), &fits))
-        .or_else(|| largest(most.min(48), |n| draft(Shape { fields: 24, depth: n + 1, ..least }), &fits))
-        .or_else(|| largest(24, |n| draft(Shape { fields: n, depth: 1, chars: 16, ..least }), &fits))
+    best.and_then(|limits| largest(most, |n| draft(SizeLimits { chars: limits.chars + n, ..limits }), &fits))
+        .or_else(|| largest(most, |n| draft(SizeLimits { fields: n + 24, ..least }), &fits))
+        .or_else(|| largest(most.min(48), |n| draft(SizeLimits { fields: 24, depth: n + 1, ..least }), &fits))
+        .or_else(|| largest(24, |n| draft(SizeLimits { fields: n, depth: 1, chars: 16, ..least }), &fits))
         .or_else(|| ["\"…\"", "0"].into_iter().find(|mark| fits(mark)).map(String::from))
         .unwrap_or_default()
 }
@@ -97,22 +97,22 @@ pub(super) fn compact(json: &Json) -> String {
     out
 }
 
-fn write(json: &Json, shape: Shape, out: &mut String) {
-    let inner = Shape { depth: shape.depth.saturating_sub(1), ..shape };
-    let some = |most: usize| if shape.depth == 0 { 0 } else { most };
+fn write(json: &Json, limits: SizeLimits, out: &mut String) {
+    let inner = SizeLimits { depth: limits.depth.saturating_sub(1), ..limits };
+    let some = |most: usize| if limits.depth == 0 { 0 } else { most };
     match json {
-        Json::Scalar(text) if text.len() <= shape.chars => out.push_str(text),
-        Json::Scalar(text) if text.starts_with('"') => write_string(text, shape.chars, out),
+        Json::Scalar(text) if text.len() <= limits.chars => out.push_str(text),
+        Json::Scalar(text) if text.starts_with('"') => write_string(text, limits.chars, out),
         Json::Scalar(text) | Json::TooDeep(text) => {
-            out.push_str(if text.len() <= shape.chars { text } else { "\"…\"" })
+            out.push_str(if text.len() <= limits.chars { text } else { "\"…\"" })
         }
         Json::Array(items) => {
             let more = |n| format!("\"… {n} more items\"");
             // A few numbers or codes cost less than the mark would.
             let few =
                 items.len() <= 4 && items.iter().all(|item| matches!(item, Json::Scalar(text) if text.len() <= 12));
-            let kept = if few { items.len() } else { some(shape.items) };
-            write_list(['[', ']'], items, kept, shape.bytes, more, |item, out| write(item, inner, out), out);
+            let kept = if few { items.len() } else { some(limits.items) };
+            write_list(['[', ']'], items, kept, limits.bytes, more, |item, out| write(item, inner, out), out);
         }
         Json::Object(fields) => {
             let field = |(key, value): &(&str, Json), out: &mut String| {
@@ -122,8 +122,8 @@ fn write(json: &Json, shape: Shape, out: &mut String) {
             write_list(
                 ['{', '}'],
                 fields,
-                some(shape.fields),
-                shape.bytes,
+                some(limits.fields),
+                limits.bytes,
                 |n| format!("\"…\":\"{n} more fields\""),
                 field,
                 out,

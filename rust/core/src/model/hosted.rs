@@ -6,7 +6,8 @@ use bpe_openai::Tokenizer;
 
 use super::media::is_media;
 use crate::message::{Content, Json, Message};
-use crate::template::Quirks;
+use crate::template::Capabilities;
+use crate::work::Work;
 
 /// The control strings of the formats that hosted models are known to use.
 pub const MARKUP: &str = "<|im_start|> <|im_end|> <|im_sep|> <|endoftext|> <|endofprompt|> <|start|> <|end|> \
@@ -58,7 +59,7 @@ pub enum Family {
 pub struct Hosted {
     tokenizer: &'static Tokenizer,
     pub(super) family: Family,
-    pub(super) quirks: Quirks,
+    pub(super) accepts: Capabilities,
 }
 
 fn with_margin(tokens: usize) -> usize {
@@ -77,23 +78,23 @@ impl Hosted {
             () => return None,
         };
         let free = family == Family::OpenAi;
-        let quirks = Quirks {
+        let accepts = Capabilities {
             later_system: free,
             assistant_first: free,
             empty_content: free,
             loose_forms: false,
-            ..Quirks::default()
+            ..Capabilities::default()
         };
-        Some(Self { tokenizer, family, quirks })
+        Some(Self { tokenizer, family, accepts })
     }
 
     pub fn text(&self, text: &str) -> usize {
-        self.scaled(self.tokenizer.count(text))
+        self.scaled(self.count(text))
     }
 
     /// What a request costs before its first message.
     pub fn opening(&self, tools: &[Json]) -> usize {
-        let schemas: usize = tools.iter().map(|tool| self.tokenizer.count(&tool.to_string())).sum();
+        let schemas: usize = tools.iter().map(|tool| self.count(&tool.to_string())).sum();
         let preamble = if self.family == Family::Claude { CLAUDE_TOOL_PREAMBLE } else { TOOL_PREAMBLE };
         self.scaled(PER_REPLY) + if tools.is_empty() { 0 } else { preamble + with_margin(schemas) }
     }
@@ -103,7 +104,7 @@ impl Hosted {
         // Every role's name is one token.
         let mut tokens = PER_MESSAGE + 1;
         if let Content::Text(text) = &message.content {
-            tokens += self.tokenizer.count(text);
+            tokens += self.count(text);
         }
         tokens += message.parts().iter().filter(|part| !is_media(part)).map(|part| self.strings(part)).sum::<usize>();
         for (name, value) in message.rest().filter(|(name, _)| !OPAQUE.contains(&name.as_str())) {
@@ -118,18 +119,23 @@ impl Hosted {
 
     fn strings(&self, value: &Json) -> usize {
         match value {
-            Json::String(text) => self.tokenizer.count(text.as_str()),
+            Json::String(text) => self.count(text.as_str()),
             Json::Array(items) => items.iter().map(|item| self.strings(item)).sum(),
             Json::Object(fields) => fields
                 .iter()
                 .map(|(name, item)| match name.as_str() {
-                    "arguments" | "input" if item.is_object() => self.tokenizer.count(&item.to_string()),
+                    "arguments" | "input" if item.is_object() => self.count(&item.to_string()),
                     name if OPAQUE.contains(&name) => 0,
                     _ => self.strings(item),
                 })
                 .sum(),
             Json::Null | Json::Bool(_) | Json::Number(_) => 0,
         }
+    }
+
+    fn count(&self, text: &str) -> usize {
+        Work::count(|work| work.encoded_bytes += text.len());
+        self.tokenizer.count(text)
     }
 
     fn scaled(&self, tokens: usize) -> usize {

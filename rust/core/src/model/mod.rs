@@ -1,18 +1,22 @@
-//! What turns messages into tokens: a tokenizer with a chat template, or a hosted model's estimate.
+//! What turns messages into tokens: a tokenizer with a chat template, or the estimate for a hosted model.
 
 mod defuse;
+mod folder;
 mod hosted;
 mod media;
 
+use std::path::Path;
 use std::sync::Arc;
 
+use serde::Serialize;
 use xxhash_rust::xxh3::xxh3_64;
 
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::message::{Fields, Json, Message};
-use crate::template::{Quirks, Template};
+use crate::template::{Capabilities, Template};
 use crate::tokenizer::Tokenizer;
 pub use defuse::Defuser;
+pub use folder::ModelFolder;
 use hosted::Family;
 pub use hosted::Hosted;
 
@@ -23,38 +27,73 @@ pub enum Counter {
     Hosted(Arc<Hosted>),
 }
 
+/// What it takes to load a model again. A log keeps it, so that another process can rebuild a past request.
+#[derive(Clone, Debug, Default, PartialEq, Serialize)]
+pub struct ModelSource {
+    pub name: String,
+    /// The template that was given in place of the model's own.
+    pub chat_template: Option<String>,
+    pub template_args: Fields,
+}
+
+/// A model's tokenizer and chat template, or the counting rules of a hosted model. A clone is cheap.
+#[derive(Clone)]
 pub struct Model {
     plain: Counter,
     with_tools: Counter,
-    pub(crate) defuser: Defuser,
+    pub(crate) defuser: Arc<Defuser>,
+    pub(crate) source: Arc<ModelSource>,
     fingerprint: u64,
 }
 
 impl Model {
-    /// `tool_source` is the template for requests with tools, where the model has a second one.
-    pub fn local(
+    /// An open model, from a folder in Hugging Face's layout. Its prompts have the same ids as `transformers` gives.
+    ///
+    /// [`ModelFolder`] can give it another template, or the template's variables.
+    ///
+    /// ```
+    /// use ctxmode_core::{ContextManager, Message, Model, Settings};
+    ///
+    /// let session = ContextManager::new(Model::from_folder("tests/tiny-model")?, Settings::default())?.session();
+    /// session.add(&[Message::user("Hi")])?;
+    /// let prompt = session.prompt()?;
+    ///
+    /// assert_eq!(prompt.text()?, "<|open|>user\nHi<|close|>\n<|open|>assistant\n");
+    /// assert_eq!(prompt.token_ids()?.len(), prompt.tokens());
+    /// # Ok::<(), ctxmode_core::Error>(())
+    /// ```
+    pub fn from_folder(folder: impl AsRef<Path>) -> Result<Self> {
+        let folder = folder.as_ref();
+        ModelFolder::read(folder)?.model(&folder.to_string_lossy(), None, Fields::new())
+    }
+
+    /// A hosted model, such as `gpt-4o`. Its prompts have messages and an estimated count, but no text or ids.
+    pub fn hosted(name: &str) -> Result<Self> {
+        let hosted = Hosted::named(name).ok_or_else(|| Error::Model(format!("{name:?} is no known hosted model")))?;
+        let (plain, defuser) = (Counter::Hosted(hosted.into()), Defuser::new(&[], hosted::MARKUP)?.into());
+        let source = ModelSource { name: name.into(), ..ModelSource::default() }.into();
+        Ok(Self { with_tools: plain.clone(), plain, defuser, source, fingerprint: 0 })
+    }
+
+    /// `tool_template` is for requests with tools, where the model has a second template. `variables` are all that the
+    /// templates are given besides the conversation.
+    fn local(
         tokenizer: Arc<Tokenizer>,
-        source: &str,
-        tool_source: Option<&str>,
-        arguments: &Fields,
+        template: &str,
+        tool_template: Option<&str>,
+        variables: &Fields,
     ) -> Result<Self> {
-        let counter = |source| Ok(Counter::Exact(tokenizer.clone(), Template::new(source, arguments)?.into()));
-        let plain = counter(source)?;
-        let with_tools = tool_source.map_or_else(|| Ok(plain.clone()), counter)?;
-        let sources = [source, tool_source.unwrap_or_default()].concat();
-        let identity = format!("{} {} {sources}", tokenizer.fingerprint(), Json::Object(arguments.clone()));
-        let defuser = Defuser::new(tokenizer.added(), &sources)?;
-        Ok(Self { plain, with_tools, defuser, fingerprint: xxh3_64(identity.as_bytes()) })
+        let counter = |source| Ok(Counter::Exact(tokenizer.clone(), Template::new(source, variables)?.into()));
+        let plain = counter(template)?;
+        let with_tools = tool_template.map_or_else(|| Ok(plain.clone()), counter)?;
+        let sources = [template, tool_template.unwrap_or_default()].concat();
+        // Stored logs have this hash, and a request is rebuilt only by a model that gives the same.
+        let identity = format!("{} {} {sources}", tokenizer.fingerprint(), Json::Object(variables.clone()));
+        let defuser = Defuser::new(tokenizer.added(), &sources)?.into();
+        Ok(Self { plain, with_tools, defuser, source: Arc::default(), fingerprint: xxh3_64(identity.as_bytes()) })
     }
 
-    /// The hosted model of this name, if there is one.
-    pub fn hosted(name: &str) -> Result<Option<Self>> {
-        let Some(hosted) = Hosted::named(name) else { return Ok(None) };
-        let plain = Counter::Hosted(hosted.into());
-        Ok(Some(Self { with_tools: plain.clone(), plain, defuser: Defuser::new(&[], hosted::MARKUP)?, fingerprint: 0 }))
-    }
-
-    /// Changes with anything that could change a token id.
+    /// A hash of everything that could change a token id. It is 0 for a hosted model.
     pub fn fingerprint(&self) -> u64 {
         self.fingerprint
     }
@@ -69,15 +108,6 @@ impl Model {
             Counter::Exact(tokenizer, _) => tokenizer.count(text),
             Counter::Hosted(hosted) => hosted.text(text),
         }
-    }
-
-    /// Whether a turn is rendered without the history: for plain chat, and with tool calls.
-    pub fn is_incremental(&self) -> (bool, bool) {
-        let of = |counter: &Counter| match counter {
-            Counter::Exact(_, template) => template.is_incremental(),
-            Counter::Hosted(_) => (true, true),
-        };
-        (of(&self.plain).0, of(&self.with_tools).1)
     }
 
     /// Whether the provider refuses signed reasoning once the text before it has changed.
@@ -100,10 +130,10 @@ impl Model {
 }
 
 impl Counter {
-    pub fn quirks(&self) -> &Quirks {
+    pub fn accepts(&self) -> &Capabilities {
         match self {
-            Self::Exact(_, template) => &template.quirks,
-            Self::Hosted(hosted) => &hosted.quirks,
+            Self::Exact(_, template) => &template.accepts,
+            Self::Hosted(hosted) => &hosted.accepts,
         }
     }
 }

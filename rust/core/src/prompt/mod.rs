@@ -1,11 +1,13 @@
 //! From a state to the messages, text and tokens of its prompt.
 
-pub mod blocks;
-mod fixed;
+pub mod markers;
+mod origin;
+mod preamble;
 mod present;
 mod shown;
 mod view;
 
-pub use fixed::Fixed;
+pub use origin::{Origin, Part};
+pub use preamble::Preamble;
 pub use shown::{is_masked, longest_text};
 pub use view::View;

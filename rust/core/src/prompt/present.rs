@@ -1,46 +1,59 @@
-//! Makes a sequence that the template or provider accepts, only ever by appending.
+//! Turns the messages of a prompt into a sequence that the template or the provider accepts.
 //!
-//! It takes a step at a time: a message and the results of its calls. What it adds depends on the step and the message
-//! before it alone, so a prompt built over many turns equals one built at once.
+//! It works a step at a time, where a step is a message with the results of its calls, and it only ever appends. What
+//! it adds depends on the step and the role before it alone, so a prompt built over many turns equals one built at once.
 
 use std::borrow::Cow;
 
 use xxhash_rust::xxh3::xxh3_64;
 
-use super::blocks::{FILLER, UNANSWERED};
-use super::shown::{is_text, set_arguments, strip_reasoning};
-use crate::message::{Content, Message, Role, call_arguments, call_id, paragraphs, text_part};
-use crate::template::{Quirks, parse_arguments};
+use super::markers::{FILLER, UNANSWERED};
+use super::shown::{set_arguments, strip_reasoning};
+use super::{Origin, Part};
+use crate::message::{Content, Message, Role, call_arguments, call_id, paragraphs};
+use crate::template::{Capabilities, parse_arguments};
+use crate::work::Work;
+
+/// A tool result, with the place of its call among the calls of the step's message.
+pub struct Answer {
+    pub place: usize,
+    pub message: Message,
+    pub origin: Origin,
+}
 
 pub struct Presenter<'a> {
-    pub quirks: &'a Quirks,
-    /// The role of the last message so far, unless that is of the lead.
-    pub last: Option<Role>,
+    accepts: &'a Capabilities,
+    /// The role of the last message so far, unless that is one of the opening system messages.
+    last: Option<Role>,
     /// Text that waits to open the first user message.
     pub opening: String,
-    pub out: Vec<Message>,
+    pub messages: Vec<Message>,
+    /// One for each of `messages`.
+    pub origins: Vec<Origin>,
 }
 
 impl<'a> Presenter<'a> {
-    pub fn new(quirks: &'a Quirks, last: Option<Role>, opening: String) -> Self {
-        Self { quirks, last, opening, out: Vec::new() }
+    pub fn new(accepts: &'a Capabilities, last: Option<Role>, opening: String) -> Self {
+        Self { accepts, last, opening, messages: Vec::new(), origins: Vec::new() }
     }
 
-    pub fn lead(&mut self, lead: Vec<Message>) {
-        let joined = || paragraphs(lead.iter().map(Message::text).collect::<Vec<_>>().iter().map(Cow::as_ref));
-        if !self.quirks.system {
-            self.opening = joined();
-        } else if lead.len() > 1 && !self.quirks.second_system {
-            self.emit(Message::plain(Role::System, &joined()));
+    /// Takes the system prompt and the system messages that open the history.
+    pub fn lead(&mut self, lead: Vec<(Message, Origin)>) {
+        let texts: Vec<_> = lead.iter().map(|(message, _)| message.text()).collect();
+        let joined = paragraphs(texts.iter().map(Cow::as_ref));
+        if !self.accepts.system {
+            self.opening = joined;
+        } else if lead.len() > 1 && !self.accepts.second_system {
+            self.emit(Message::system(&joined), Origin::written(Part::System));
         } else {
-            lead.into_iter().for_each(|message| self.emit(message));
+            lead.into_iter().for_each(|(message, origin)| self.emit(message, origin));
         }
         self.last = None;
     }
 
-    /// `results` are in the order in which they came, each with the place of its call.
-    pub fn step(&mut self, mut message: Message, mut results: Vec<(usize, Message)>) {
-        if message.role.is_system() && !self.quirks.later_system {
+    /// `answers` are in the order in which they came.
+    pub fn step(&mut self, mut message: Message, origin: Origin, mut answers: Vec<Answer>) {
+        if message.role.is_system() && !self.accepts.later_system {
             message.role = Role::User;
         }
         if message.role == Role::User && !self.opening.is_empty() {
@@ -53,36 +66,38 @@ impl<'a> Presenter<'a> {
             if message.field("tool_calls").is_some() {
                 message.rest_mut().shift_remove("tool_calls");
             }
-            if !self.quirks.empty_content && message.parts().is_empty() && message.text().trim().is_empty() {
+            if !self.accepts.empty_content && message.parts().is_empty() && message.text().trim().is_empty() {
                 message.content = Content::Text(FILLER.into());
             }
             let is_void = matches!(message.content, Content::Absent | Content::Null);
-            if !self.quirks.loose_forms && is_void && message.rest().all(|(_, value)| value.is_null()) {
+            if !self.accepts.loose_forms && is_void && message.rest().all(|(_, value)| value.is_null()) {
                 message.content = Content::Text("".into());
             }
-            return self.emit(message);
+            return self.emit(message, origin);
         }
-        if !self.quirks.text_with_reasoning && !message.text().is_empty() {
+        if !self.accepts.text_with_reasoning && !message.text().is_empty() {
             strip_reasoning(&mut message);
         }
 
         let mut answered = vec![false; message.calls().len()];
-        results.retain(|&(place, _)| answered.get_mut(place).map(|answered| *answered = true).is_some());
-        let open = message.calls().iter().enumerate().filter(|&(place, _)| !answered[place]);
-        results.extend(open.map(|(place, call)| (place, Message::result(call_id(call), UNANSWERED))));
-        self.fit_calls(&mut message, &mut results);
-        if self.quirks.parallel_calls || results.len() == 1 {
-            self.emit(message);
-            return results.into_iter().for_each(|(_, result)| self.emit(result));
+        answers.retain(|answer| answered.get_mut(answer.place).map(|answered| *answered = true).is_some());
+        for (place, call) in message.calls().iter().enumerate().filter(|&(place, _)| !answered[place]) {
+            let message = Message::result(call_id(call), UNANSWERED);
+            answers.push(Answer { place, message, origin: Origin::written(Part::Filler) });
+        }
+        self.fit_calls(&mut message, &mut answers);
+        if self.accepts.parallel_calls || answers.len() == 1 {
+            self.emit(message, origin);
+            return answers.into_iter().for_each(|answer| self.emit(answer.message, answer.origin));
         }
         let calls = message.calls().to_vec();
         let mut first = Some(message);
-        for (place, result) in results {
-            let mut single = first.take().unwrap_or_else(|| Message::plain(Role::Assistant, ""));
-            single.rest_mut().insert("tool_calls".into(), vec![calls[place].clone()].into());
+        for answer in answers {
+            let mut single = first.take().unwrap_or_else(|| Message::assistant(""));
+            single.rest_mut().insert("tool_calls".into(), vec![calls[answer.place].clone()].into());
             self.make_way(Role::Assistant);
-            self.emit(single);
-            self.emit(result);
+            self.emit(single, origin);
+            self.emit(answer.message, answer.origin);
         }
     }
 
@@ -90,35 +105,37 @@ impl<'a> Presenter<'a> {
     pub fn finish(&mut self) {
         if !self.opening.is_empty() {
             let opening = std::mem::take(&mut self.opening);
-            self.emit(Message::plain(Role::User, &opening));
+            self.emit(Message::user(&opening), Origin::written(Part::Memory));
         }
     }
 
+    /// Adds a filler turn if `role` may not follow the last one.
     fn make_way(&mut self, role: Role) {
         let (allowed, filler) = match (self.last, role) {
-            (None, Role::Assistant) => (self.quirks.assistant_first, Role::User),
-            (Some(Role::Assistant), Role::Assistant) => (self.quirks.assistant_twice, Role::User),
-            (Some(Role::User), Role::User) => (self.quirks.user_twice, Role::Assistant),
-            (Some(Role::Tool), Role::User) => (self.quirks.user_after_result, Role::Assistant),
-            (Some(Role::Tool), Role::Assistant) => (self.quirks.assistant_after_result, Role::User),
+            (None, Role::Assistant) => (self.accepts.assistant_first, Role::User),
+            (Some(Role::Assistant), Role::Assistant) => (self.accepts.assistant_twice, Role::User),
+            (Some(Role::User), Role::User) => (self.accepts.user_twice, Role::Assistant),
+            (Some(Role::Tool), Role::User) => (self.accepts.user_after_result, Role::Assistant),
+            (Some(Role::Tool), Role::Assistant) => (self.accepts.assistant_after_result, Role::User),
             _ => return,
         };
         if !allowed {
-            self.emit(Message::plain(filler, FILLER));
+            self.emit(Message::plain(filler, FILLER), Origin::written(Part::Filler));
         }
     }
 
-    fn fit_calls(&self, message: &mut Message, results: &mut [(usize, Message)]) {
-        for (place, result) in results {
+    /// Gives each call an id and arguments of a form that is accepted, and its result the same id.
+    fn fit_calls(&self, message: &mut Message, answers: &mut [Answer]) {
+        for Answer { place, message: result, .. } in answers {
             let call = &message.calls()[*place];
             let (id, arguments) = (call_id(call), call_arguments(call));
             let is_plain = id.len() == 9 && id.bytes().all(|byte| byte.is_ascii_alphanumeric());
-            let id = (!self.quirks.any_call_id && !is_plain).then(|| format!("{:09x}", xxh3_64(id.as_bytes()) >> 28));
-            let is_refused = !self.quirks.any_arguments && parse_arguments(&arguments).is_none();
+            let id = (!self.accepts.any_call_id && !is_plain).then(|| format!("{:09x}", xxh3_64(id.as_bytes()) >> 28));
+            let is_refused = !self.accepts.any_arguments && parse_arguments(&arguments).is_none();
             if is_refused {
                 let arguments = arguments.into_owned();
                 set_arguments(&mut message.calls_mut()[*place], arguments.into());
-            } else if !self.quirks.loose_forms && call["function"]["arguments"].is_object() {
+            } else if !self.accepts.loose_forms && call["function"]["arguments"].is_object() {
                 message.calls_mut()[*place]["function"]["arguments"] = arguments.into_owned().into();
             }
             if let Some(id) = id {
@@ -128,21 +145,11 @@ impl<'a> Presenter<'a> {
         }
     }
 
-    fn emit(&mut self, mut message: Message) {
-        if message.role == Role::Developer && !self.quirks.developer {
-            message.role = Role::System;
-        }
-        let role = message.role as usize;
-        match &message.content {
-            Content::Text(text) if !self.quirks.text[role] && !text.is_empty() => {
-                message.content = Content::Parts(vec![text_part(text)].into());
-            }
-            Content::Parts(parts) if !self.quirks.parts[role] && parts.iter().all(is_text) => {
-                message.content = Content::Text(message.text().as_ref().into());
-            }
-            _ => {}
-        }
+    fn emit(&mut self, message: Message, origin: Origin) {
+        Work::count(|work| work.presented_messages += 1);
+        let message = self.accepts.in_accepted_form(message);
         self.last = Some(message.role);
-        self.out.push(message);
+        self.messages.push(message);
+        self.origins.push(origin);
     }
 }

@@ -5,9 +5,9 @@ use std::sync::Arc;
 
 use serde_json::json;
 
-use super::blocks;
+use super::markers;
 use crate::engine::Engine;
-use crate::message::{Content, Json, Message, REASONING_FIELDS, Role, call_arguments, text_part};
+use crate::message::{Content, Json, Message, REASONING_FIELDS, Role, call_arguments, is_text, text_part};
 use crate::state::{Entry, State};
 
 /// A shorter result would save next to nothing by being masked.
@@ -30,7 +30,7 @@ pub fn longest_text(entry: &Entry) -> usize {
 pub fn shown(engine: &Engine, state: &State, index: usize, entry: &Entry) -> Message {
     let (window, mut message) = (&state.window, entry.message.clone());
     if index < window.masked && is_masked(entry) {
-        message.content = Content::Text(blocks::masked(index).into());
+        message.content = Content::Text(markers::masked(index).into());
     } else if let Some(short) = &entry.short {
         replace_text(&mut message, short.clone());
     }
@@ -49,10 +49,6 @@ pub fn shown(engine: &Engine, state: &State, index: usize, entry: &Entry) -> Mes
         message.surround("", &state.notes[place].text);
     }
     message
-}
-
-pub fn is_text(part: &Json) -> bool {
-    part["type"] == "text"
 }
 
 /// Puts one text in place of all the message's text, and keeps its other parts.
@@ -79,16 +75,16 @@ pub fn strip_reasoning(message: &mut Message) {
 }
 
 fn cut(message: &mut Message, cap: usize) {
-    if let Some(text) = blocks::cut(&message.text(), cap) {
+    if let Some(text) = markers::cut(&message.text(), cap) {
         replace_text(message, text.into());
     }
     for name in REASONING_FIELDS {
-        if let Some(text) = message.field(name).and_then(Json::as_str).and_then(|text| blocks::cut(text, cap)) {
+        if let Some(text) = message.field(name).and_then(Json::as_str).and_then(|text| markers::cut(text, cap)) {
             message.rest_mut().insert(name.into(), text.into());
         }
     }
     for place in 0..message.calls().len() {
-        if let Some(text) = blocks::cut(&call_arguments(&message.calls()[place]), cap) {
+        if let Some(text) = markers::cut(&call_arguments(&message.calls()[place]), cap) {
             set_arguments(&mut message.calls_mut()[place], text.into());
         }
     }

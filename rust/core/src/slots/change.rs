@@ -1,4 +1,4 @@
-//! One change to a slot, as the log stores it and as a prompt says it.
+//! One change to a slot, and the line in which a prompt tells of it.
 //!
 //! A line never passes for another: only an active value goes unquoted, and only if it has no quote or line break.
 
@@ -29,7 +29,7 @@ pub enum End {
 }
 
 /// A change, and also the entry that it leaves in the table.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 pub struct Change {
     pub key: String,
     pub value: String,
@@ -37,13 +37,13 @@ pub struct Change {
     pub turn: u32,
     pub writer: String,
     /// The key's active value before the change.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub old: Option<String>,
     /// Kept for the application, and out of every prompt.
-    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub archived: bool,
     /// Set when the change takes the entry with this value and status out of the table.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub end: Option<End>,
 }
 

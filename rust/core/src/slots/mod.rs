@@ -11,5 +11,5 @@ mod table;
 
 pub use change::{Change, End, Status};
 pub use key::full_key;
-pub use rules::{Action, Lifetime, Rule, Rules};
+pub use rules::{Action, Decay, Lifetime, Rule, Rules};
 pub use table::Table;

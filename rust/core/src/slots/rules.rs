@@ -101,7 +101,16 @@ impl Rules {
 
     /// The rule that decides a full key.
     pub fn decide(&self, key: &str) -> &Rule {
-        self.listed.iter().find(|rule| matches(&rule.pattern, key)).unwrap_or(&self.otherwise)
+        self.listed.get(self.position(key)).unwrap_or(&self.otherwise)
+    }
+
+    /// The place among `all` of the rule that decides a full key.
+    pub fn position(&self, key: &str) -> usize {
+        self.listed.iter().position(|rule| matches(&rule.pattern, key)).unwrap_or(self.listed.len())
+    }
+
+    pub fn all(&self) -> impl Iterator<Item = &Rule> {
+        self.listed.iter().chain([&self.otherwise])
     }
 
     /// Whether any of the application's rules gives a lifetime of this kind.

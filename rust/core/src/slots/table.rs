@@ -6,8 +6,6 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use serde::{Deserialize, Serialize};
-
 use super::key::ENTITY;
 use super::{Action, Change, End, Lifetime, Rules, Status, full_key};
 
@@ -17,8 +15,7 @@ const MAX_REJECTED: usize = 16;
 /// For how many turns an identifier stays the subject while other entities are named.
 const IDENTIFIER_TURNS: u32 = 5;
 
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(transparent)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Table {
     // Ordered, because slots are rendered: hash order differs between workers and would defeat the prefix cache.
     keys: Arc<BTreeMap<Arc<str>, Arc<Vec<Change>>>>,
@@ -52,7 +49,7 @@ impl Table {
             (Status::Active, _) if active.is_some_and(|e| e.value == value && !(counts_turns && e.turn < turn)) => {
                 return Ok(None);
             }
-            // A doubt overturns neither a choice nor a "no".
+            // An unconfirmed mention overturns neither a choice nor a "no".
             (Status::Pending, Some(_)) | (Status::Negated, Some(Status::Negated | Status::Revoked)) => return Ok(None),
             (Status::Negated, Some(Status::Active)) if key.starts_with("constraint.") => (value, Status::Revoked),
             (Status::Revoked, _) => match active.or_else(|| self.find(&key, Status::Pending)) {
@@ -156,6 +153,17 @@ impl Table {
             ..entry.clone()
         };
         self.entries().filter(|entry| ends(entry)).map(ended).collect()
+    }
+}
+
+/// Rebuilds a table from its `entries`.
+impl FromIterator<Change> for Table {
+    fn from_iter<I: IntoIterator<Item = Change>>(entries: I) -> Self {
+        let mut keys = BTreeMap::<Arc<str>, Arc<Vec<Change>>>::new();
+        for entry in entries {
+            Arc::make_mut(keys.entry(entry.key.as_str().into()).or_default()).push(entry);
+        }
+        Self { keys: keys.into() }
     }
 }
 

@@ -1,64 +1,73 @@
-//! A session's state: a pure function of its events, and cheap to clone.
+//! A session's state, which is a pure function of its events and is cheap to clone.
 //!
-//! Whatever changes a message that was served starts a new epoch, so within one a prompt can only grow.
+//! An *epoch* is a run of prompts of which each extends the one before. Whatever changes a message that has been served
+//! starts a new epoch, so within one a prompt can only grow.
 
+mod event;
 mod parts;
 mod rewind;
-mod trail;
+mod trimmed;
 
 use std::sync::Arc;
 
-use serde::{Deserialize, Serialize};
+use shared_vec::SharedVec;
 
 use crate::error::{Error, Result};
-use crate::log::Event;
 use crate::message::{Message, Role, call_id};
 use crate::slots::Table;
-use crate::tape::Tape;
-pub use parts::{Call, Cause, Entry, Layer, Logged, Note, Plan, Request, Usage, Window, Written};
+pub use event::Event;
+pub use parts::{
+    Call, Cause, Entry, Instructions, Note, OpenCall, Request, SummaryRequest, TimedChange, Usage, Window,
+    WrittenSummary,
+};
 pub use rewind::{EXTRACTOR, HOOK};
-use trail::Trail;
+pub use trimmed::TrimmedList;
 
-/// Older unanswered calls are given up, so that they cannot slow every later message.
+/// Past this many unanswered calls the oldest are given up, so that they cannot slow every later message.
 const MAX_OPEN_CALLS: usize = 2048;
-/// Older plans are given up: their worker has probably gone.
-const MAX_PLANS: usize = 16;
-/// Older summaries have long since given way to the digest.
+/// Past this many unanswered requests for a summary the oldest are given up: their worker has probably gone.
+const MAX_AWAITED: usize = 16;
+/// Only this many written summaries are kept. The built-in summary has long since replaced older ones in the prompt.
 const MAX_WRITTEN: usize = 32;
 
-#[derive(Clone, Default, Serialize, Deserialize)]
+#[derive(Clone, Default)]
 pub struct State {
+    /// The local time that templates see. It is frozen, so that the prefix does not change at midnight.
     pub clock: i64,
-    pub layer: Arc<Layer>,
-    pub history: Trail<Entry>,
-    /// The system messages that open the history, which a checkpoint keeps too.
-    pub lead: Tape<Entry>,
-    /// The window's pinned message, likewise.
-    pinned: Option<Entry>,
+    pub instructions: Arc<Instructions>,
+    pub history: TrimmedList<Entry>,
+    /// The system messages that open the history. They are also here because a checkpoint trims the history.
+    pub lead: SharedVec<Entry>,
+    /// The messages that `window.pinned` lists, for the same reason.
+    pub pinned: Arc<Vec<Entry>>,
+    /// How many user messages there are.
     pub turn: u32,
-    open_calls: Arc<Vec<(Arc<str>, Call)>>,
+    pub open_calls: Arc<Vec<OpenCall>>,
 
     pub slots: Table,
-    pub journal: Trail<Logged>,
+    /// Every change to a slot, in order.
+    pub journal: TrimmedList<TimedChange>,
     /// How many changes of the journal the prompt has told of.
-    pub said: usize,
+    pub changes_told: usize,
 
     pub window: Arc<Window>,
-    pub notes: Tape<Note>,
+    pub notes: SharedVec<Note>,
     pub epoch: u32,
+    /// Why this epoch began.
     pub cause: Cause,
     /// How many messages the last prompt covered.
     pub served: usize,
     /// Whether this epoch has had a prompt.
     pub in_use: bool,
-    /// Set when the window no longer fits the history or the settings, and must be frozen anew.
+    /// Set when the window no longer fits the history or the settings, so that the next prompt must choose a new one.
     pub stale: Option<Cause>,
     pub usage: Option<Usage>,
 
     /// Messages before this one have been given to a summarizer.
     pub asked: usize,
-    pub plans: Arc<Vec<Plan>>,
-    pub written: Arc<Vec<Written>>,
+    /// The requests that a summarizer has not answered yet.
+    pub awaited: Arc<Vec<SummaryRequest>>,
+    pub written: Arc<Vec<WrittenSummary>>,
 }
 
 impl State {
@@ -72,19 +81,19 @@ impl State {
     }
 
     pub fn entry(&self, index: usize) -> Result<&Entry> {
-        let pinned = self.pinned.as_ref().filter(|_| self.window.pinned == Some(index));
+        let pinned = self.window.pinned.binary_search(&index).ok().and_then(|place| self.pinned.get(place));
         pinned.or_else(|| self.lead.get(index)).map_or_else(|| self.history.get(index), Ok)
     }
 
     /// Whether the prompt has this message. A result that comes after its call was evicted is left out.
     pub fn shows(&self, index: usize, entry: &Entry) -> bool {
         let step = entry.call.map_or(index, |call| call.message as usize);
-        step >= self.window.start || step < self.lead.len() || self.window.pinned == Some(step)
+        step >= self.window.start || step < self.lead.len() || self.window.pinned.binary_search(&step).is_ok()
     }
 
     /// The nearest unanswered call with this id.
     pub fn open_call(&self, id: &str) -> Result<Call> {
-        self.open_calls.iter().rfind(|(open, _)| **open == *id).map(|&(_, call)| call).ok_or_else(|| {
+        self.open_calls.iter().rfind(|open| *open.id == *id).map(|open| open.call).ok_or_else(|| {
             let id: String = id.chars().take(64).collect();
             Error::Message(format!("the tool result for {id:?} has no unanswered call with that id before it"))
         })
@@ -92,31 +101,35 @@ impl State {
 
     pub fn apply(&mut self, event: &Event, millis: i64) -> Result<()> {
         match event {
-            Event::Open(clock) => self.clock = *clock,
-            Event::Layer(layer) => {
-                self.layer = layer.clone();
-                self.next_epoch(Cause::Layer);
+            Event::Open(clock) => self.open(*clock),
+            Event::Instructions(instructions) => {
+                self.instructions = instructions.clone();
+                self.next_epoch(Cause::Instructions);
             }
             Event::Add(message) => self.add(message, None)?,
             Event::AddShortened(message, short) => self.add(message, Some(short.clone()))?,
             Event::Slot(change) => {
                 self.slots.apply(change);
-                self.journal.push(Logged { change: change.clone(), millis });
+                self.journal.push(TimedChange { change: change.clone(), millis });
             }
             Event::Note(note) => {
                 self.notes.push(note.clone());
-                self.said = self.journal.len();
+                self.changes_told = self.journal.len();
             }
             Event::Compact(cause, window) => self.compact(*cause, window)?,
             Event::Break(cause) => self.next_epoch(*cause),
-            Event::Plan(plan) => {
-                self.asked = plan.end;
-                push_bounded(&mut self.plans, [*plan], MAX_PLANS);
+            Event::SummaryRequest(request) => {
+                self.asked = request.end;
+                push_bounded(&mut self.awaited, [*request], MAX_AWAITED);
             }
-            Event::Summary(plan, text) => {
-                Arc::make_mut(&mut self.plans).retain(|other| other != plan);
-                push_bounded(&mut self.written, text.clone().map(|text| Written { plan: *plan, text }), MAX_WRITTEN);
-                Arc::make_mut(&mut self.written).sort_by_key(|written| written.plan.start);
+            Event::Summary(request, text) => {
+                Arc::make_mut(&mut self.awaited).retain(|other| other != request);
+                push_bounded(
+                    &mut self.written,
+                    text.clone().map(|text| WrittenSummary { request: *request, text }),
+                    MAX_WRITTEN,
+                );
+                Arc::make_mut(&mut self.written).sort_by_key(|written| written.request.start);
             }
             Event::Serve(_) => (self.served, self.in_use) = (self.len(), true),
             Event::Usage(usage) => self.usage = Some(*usage),
@@ -124,14 +137,15 @@ impl State {
             Event::Reset => {
                 self.next_epoch(Cause::Reset);
                 let Self { clock, epoch, cause, .. } = *self;
-                *self = Self { clock, epoch, cause, layer: self.layer.clone(), ..Self::default() };
+                *self = Self { clock, epoch, cause, instructions: self.instructions.clone(), ..Self::default() };
             }
         }
         Ok(())
     }
 
-    pub fn change_settings(&mut self) {
-        self.usage = None;
+    /// Begins under new settings. The window was chosen under the old ones, so it has to be chosen again.
+    pub fn open(&mut self, clock: i64) {
+        (self.clock, self.usage) = (clock, None);
         if self.served > 0 {
             self.stale = Some(Cause::Settings);
         }
@@ -140,7 +154,11 @@ impl State {
 
     /// This state with only what the next prompt needs.
     pub fn trimmed(&self) -> Result<Self> {
-        Ok(Self { history: self.history.end(self.start())?, journal: self.journal.end(self.said)?, ..self.clone() })
+        Ok(Self {
+            history: self.history.trimmed_to(self.start())?,
+            journal: self.journal.trimmed_to(self.changes_told)?,
+            ..self.clone()
+        })
     }
 
     fn next_epoch(&mut self, cause: Cause) {
@@ -156,23 +174,25 @@ impl State {
         }
         if message.role.is_system() && self.lead.len() == self.len() {
             self.lead.push(entry.clone());
-            self.next_epoch(Cause::Layer);
+            self.next_epoch(Cause::Instructions);
         }
         self.history.push(entry);
         Ok(())
     }
 
-    /// Counts the turn and pairs results with calls.
+    /// Makes the entry for a message: counts its turn, opens its calls, and finds the call that it answers.
     fn link(&mut self, index: usize, message: &Message, short: Option<Arc<str>>) -> Result<Entry> {
         let call = message.answers().filter(|_| message.role == Role::Tool).map(|id| self.open_call(id)).transpose()?;
         if let Some(answered) = call {
-            Arc::make_mut(&mut self.open_calls).retain(|&(_, open)| open != answered);
+            Arc::make_mut(&mut self.open_calls).retain(|open| open.call != answered);
         }
         if !message.calls().is_empty() {
             // Reversed, so that calls of one message that share an id are answered in their order.
             let calls = message.calls().iter().enumerate().rev();
-            let opened =
-                calls.map(|(place, call)| (call_id(call).into(), Call { message: index as u32, place: place as u16 }));
+            let opened = calls.map(|(place, call)| OpenCall {
+                id: call_id(call).into(),
+                call: Call { message: index as u32, place: place as u16 },
+            });
             push_bounded(&mut self.open_calls, opened, MAX_OPEN_CALLS);
         }
         self.turn = self.turn.saturating_add(u32::from(message.role == Role::User));
@@ -180,14 +200,15 @@ impl State {
     }
 
     fn compact(&mut self, cause: Cause, window: &Arc<Window>) -> Result<()> {
-        if window.start > self.len() || window.pinned.is_some_and(|pinned| pinned >= window.start) {
+        if window.start > self.len() || !window.pinned.iter().chain([&window.start]).is_sorted_by(|a, b| a < b) {
             return Err(Error::Log("a stored compaction refers to messages that the log does not have".into()));
         }
-        self.pinned = window.pinned.map(|index| self.entry(index).cloned()).transpose()?;
+        self.pinned = Arc::new(window.pinned.iter().map(|&index| self.entry(index).cloned()).collect::<Result<_>>()?);
         // A session's first prompt may need a compaction too, and that counts.
         self.in_use |= self.epoch == 0;
         self.next_epoch(cause);
-        (self.window, self.notes, self.said, self.stale) = (window.clone(), Tape::default(), self.journal.len(), None);
+        (self.window, self.notes, self.changes_told, self.stale) =
+            (window.clone(), SharedVec::default(), self.journal.len(), None);
         Ok(())
     }
 }

@@ -1,9 +1,7 @@
-//! The pieces of a session's state. All of them are stored, so their names are part of the log's format.
+//! The pieces of a session's state. `log/` has the forms in which they are stored.
 
 use std::borrow::Cow;
 use std::sync::Arc;
-
-use serde::{Deserialize, Serialize};
 
 use crate::digest::Digest;
 use crate::message::{Json, Message, Role, call_arguments, call_name};
@@ -11,28 +9,37 @@ use crate::slots::Change;
 use crate::text::{Passage, Speaker};
 
 /// A session's own system prompt and tools, in place of those in the settings.
-#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
-pub struct Layer {
+#[derive(Clone, Default, PartialEq)]
+pub struct Instructions {
     pub system: Option<String>,
     pub tools: Option<Vec<Json>>,
 }
 
 /// A message of the history.
-#[derive(Clone, Serialize, Deserialize)]
+#[derive(Clone)]
 pub struct Entry {
     pub message: Message,
     /// How many user messages there are up to and including this one.
     pub turn: u32,
     /// The call that a tool result answers.
     pub call: Option<Call>,
+    /// The text that prompts show in place of a long result.
     pub short: Option<Arc<str>>,
 }
 
-#[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+/// Where a tool call is in the history.
+#[derive(Clone, Copy, PartialEq, Eq)]
 pub struct Call {
     pub message: u32,
     /// Its position among that message's calls.
     pub place: u16,
+}
+
+/// A call that has no result yet.
+#[derive(Clone)]
+pub struct OpenCall {
+    pub id: Arc<str>,
+    pub call: Call,
 }
 
 impl Entry {
@@ -58,19 +65,20 @@ impl Entry {
     }
 }
 
-#[derive(Clone, Serialize, Deserialize)]
-pub struct Logged {
+/// A change to a slot, with the Unix time of the record that has it.
+#[derive(Clone)]
+pub struct TimedChange {
     pub change: Change,
     pub millis: i64,
 }
 
 /// What a compaction froze for its epoch.
-#[derive(Clone, Default, Serialize, Deserialize)]
+#[derive(Clone, Default)]
 pub struct Window {
     /// Messages before this one are evicted.
     pub start: usize,
-    /// The user's request that stays although it is before `start`.
-    pub pinned: Option<usize>,
+    /// The messages that stay although they are before `start`, in order.
+    pub pinned: Vec<usize>,
     /// Tool results before this message are masked.
     pub masked: usize,
     /// How many messages there were. Only these are cut or lose their reasoning.
@@ -84,41 +92,43 @@ pub struct Window {
 }
 
 /// Text that follows one message for the rest of its epoch.
-#[derive(Clone, Serialize, Deserialize)]
+#[derive(Clone)]
 pub struct Note {
     pub index: usize,
-    /// The first slot change that it tells of.
-    pub from: usize,
+    /// The place in the journal of the first slot change that it tells of.
+    pub first_change: usize,
     pub text: Arc<str>,
+    /// The evicted messages that it quotes.
     pub recalled: Vec<usize>,
 }
 
 /// The messages that a summarizer is asked about.
-#[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Plan {
-    /// Tells this plan from one for the same range of a history that was since rewritten.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub struct SummaryRequest {
+    /// Tells this request from one for the same range of a history that was since rewritten.
     pub id: u64,
     pub start: usize,
     pub end: usize,
 }
 
-#[derive(Clone, Serialize, Deserialize)]
-pub struct Written {
-    pub plan: Plan,
+/// A summarizer's answer, after the guard has checked it.
+#[derive(Clone)]
+pub struct WrittenSummary {
+    pub request: SummaryRequest,
     pub text: Arc<str>,
 }
 
-#[derive(Clone, Serialize, Deserialize)]
+/// What the log keeps of a prompt. All the rest follows from the state.
+#[derive(Clone)]
 pub struct Request {
     pub tokens: usize,
     pub reused: usize,
     /// The caller's own id for it.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub id: Option<Arc<str>>,
 }
 
 /// What the provider reported for a prompt that was estimated.
-#[derive(Clone, Copy, Serialize, Deserialize)]
+#[derive(Clone, Copy)]
 pub struct Usage {
     pub estimate: usize,
     pub reported: usize,
@@ -140,8 +150,7 @@ impl Usage {
 }
 
 /// Why an epoch began.
-#[derive(Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Cause {
     #[default]
     Start,
@@ -150,13 +159,17 @@ pub enum Cause {
     Rounds,
     Slots,
     Settings,
-    Layer,
+    Instructions,
     LateResult,
     Rewind,
     Reset,
 }
 
 impl Cause {
+    /// Each cause with its name in counts and log records, in the order of the variants.
+    pub const NAMES: [&str; 10] =
+        ["start", "watermark", "budget", "rounds", "slots", "settings", "layer", "late_result", "rewind", "reset"];
+
     pub fn describe(self) -> &'static str {
         match self {
             Self::Start => "the session began",
@@ -165,7 +178,7 @@ impl Cause {
             Self::Rounds => "the prompt passed max_rounds",
             Self::Slots => "more slots changed than a note can hold",
             Self::Settings => "the settings changed",
-            Self::Layer => "the system prompt or the tools changed",
+            Self::Instructions => "the system prompt or the tools changed",
             Self::LateResult => "a tool result came after its call was shown as unanswered",
             Self::Rewind => "an earlier message was edited or removed",
             Self::Reset => "the session was reset",

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::{Cause, Logged, State, Window};
+use super::{Cause, State, TimedChange, Window};
 use crate::error::Result;
 use crate::slots::{End, Table};
 
@@ -14,6 +14,7 @@ impl State {
     pub(super) fn rewind(&mut self, to: usize) -> Result<()> {
         let history = self.history.clone();
         let kept = history.range(0..to)?;
+        // A state from a checkpoint is refused here even if `to` is 0, because the slots need the whole journal too.
         history.since(0)?;
         (self.turn, self.open_calls) = (0, Arc::default());
         for (index, entry) in kept.iter().enumerate() {
@@ -27,14 +28,18 @@ impl State {
         }
 
         let notes = self.notes.partition_point(|note| note.index < to);
-        self.said = self.notes.get(notes).map_or(self.said, |note| note.from);
+        self.changes_told = self.notes.get(notes).map_or(self.changes_told, |note| note.first_change);
         self.notes.truncate(notes);
         self.rewind_slots()?;
 
-        Arc::make_mut(&mut self.plans).retain(|plan| plan.end <= to);
-        Arc::make_mut(&mut self.written).retain(|written| written.plan.end <= to);
+        Arc::make_mut(&mut self.awaited).retain(|request| request.end <= to);
+        Arc::make_mut(&mut self.written).retain(|written| written.request.end <= to);
         if self.asked > to {
-            let ends = self.plans.iter().chain(self.written.iter().map(|written| &written.plan)).map(|plan| plan.end);
+            let ends = self
+                .awaited
+                .iter()
+                .chain(self.written.iter().map(|written| &written.request))
+                .map(|request| request.end);
             self.asked = ends.max().unwrap_or_default();
         }
         if to < self.window.kept {
@@ -48,7 +53,7 @@ impl State {
 
     /// What the application wrote stays. What was read from the dropped turns, or lapsed in them, is undone.
     fn rewind_slots(&mut self) -> Result<()> {
-        let stays = |logged: &&Logged| {
+        let stays = |logged: &&TimedChange| {
             let change = &logged.change;
             let derived = [EXTRACTOR, HOOK].contains(&change.writer.as_str()) || change.end == Some(End::Lifetime);
             change.turn <= self.turn || !derived
@@ -57,7 +62,7 @@ impl State {
         if journal.iter().all(|logged| stays(&logged)) {
             return Ok(());
         }
-        self.said = journal.iter().take(self.said).filter(stays).count();
+        self.changes_told = journal.iter().take(self.changes_told).filter(stays).count();
         self.slots = Table::default();
         journal.iter().filter(stays).for_each(|logged| self.slots.apply(&logged.change));
         self.journal = journal.iter().filter(stays).cloned().collect();

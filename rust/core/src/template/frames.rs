@@ -2,7 +2,7 @@
 //!
 //! For text that the template only copies, what a turn does to the prompt depends on the skeleton's roles alone: it
 //! drops a constant ending and writes the new texts between constant pieces. That frame is learned once, by rendering
-//! probes that any change to a text would alter, and serves every session with the same fixed layer.
+//! probes that any change to a text would alter, and serves every session with the same preamble.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -14,7 +14,7 @@ use rustc_hash::FxHashMap;
 use super::python::is_space;
 use super::{Request, Template};
 use crate::message::{Content, Message, Role};
-use crate::tape::common_prefix;
+use shared_vec::common_prefix;
 
 const MAX_FRAMES: usize = 1024;
 /// Private-use characters that open and close a probe.
@@ -24,7 +24,7 @@ const SAMPLES: [&str; 17] =
     ["aB", "Cd", " ", "  ", "\n", "\n\n", "\r\n", "\t", "\"", "'", "\\", "<", "&", "é", "中", "7", "."];
 
 /// Tells the texts that a template cannot tell from a probe.
-pub struct Copied {
+pub struct CopiedText {
     /// Every constant that the template holds against a message's text.
     needles: AhoCorasick,
     constants: BTreeSet<String>,
@@ -32,7 +32,7 @@ pub struct Copied {
     reads_clock: bool,
 }
 
-impl Copied {
+impl CopiedText {
     pub fn new(constants: &BTreeSet<String>, reads_clock: bool) -> Option<Self> {
         let constants: BTreeSet<_> = constants.iter().filter(|text| !text.is_empty()).cloned().collect();
         let needles = AhoCorasick::builder().ascii_case_insensitive(true).build(&constants).ok()?;
@@ -72,7 +72,7 @@ pub struct Frame {
 /// The roles of a skeleton and of the new messages, how many are new, and the clock if the template reads it.
 type Key = (u128, usize, i64);
 
-/// The frames of one template after one fixed layer.
+/// The frames of one template after one preamble.
 pub struct Frames {
     /// How many messages that layer has.
     pub lead: usize,

@@ -1,10 +1,11 @@
 //! A chat template, rendered byte for byte as `transformers` renders it. No template is known by name.
 
+mod boundaries;
+mod capabilities;
 mod dialect;
 mod frames;
 mod locality;
 mod python;
-mod quirks;
 mod skeleton;
 mod translate;
 mod value;
@@ -17,10 +18,11 @@ use minijinja::{Environment, Value};
 
 use crate::error::{Error, Result};
 use crate::message::{Fields, Message, Role};
-use frames::Copied;
+use crate::work::Work;
+pub use capabilities::Capabilities;
+use frames::CopiedText;
 pub use frames::Frames;
 use locality::Tests;
-pub use quirks::Quirks;
 pub use skeleton::Skeleton;
 pub use value::{from_json, parse_arguments};
 
@@ -28,13 +30,13 @@ const NAME: &str = "chat_template";
 
 pub struct Template {
     env: Environment<'static>,
-    pub quirks: Quirks,
+    pub accepts: Capabilities,
     /// Present if a skeleton can stand in for any history.
     local: Option<Tests>,
     /// Present if one can for a history without tool calls.
     local_without_calls: Option<Tests>,
     /// Present if plain turns need no rendering.
-    copied: Option<Copied>,
+    copied: Option<CopiedText>,
 }
 
 /// What a template is rendered on.
@@ -43,6 +45,14 @@ pub struct Request<'a> {
     pub tools: &'a Value,
     /// Local time in seconds, frozen for the session so that the prefix does not change at midnight.
     pub clock: i64,
+    /// Whether the text ends with the opening of the model's reply.
+    pub generation_prompt: bool,
+}
+
+impl<'a> Request<'a> {
+    pub fn new(messages: &'a [Message], tools: &'a Value, clock: i64) -> Self {
+        Self { messages, tools, clock, generation_prompt: true }
+    }
 }
 
 #[derive(Debug)]
@@ -50,6 +60,7 @@ struct Root {
     messages: Value,
     tools: Value,
     clock: i64,
+    generation_prompt: bool,
 }
 
 impl Object for Root {
@@ -61,7 +72,7 @@ impl Object for Root {
         match key {
             "messages" => Some(self.messages.clone()),
             "tools" => Some(self.tools.clone()),
-            "add_generation_prompt" => Some(true.into()),
+            "add_generation_prompt" => Some(self.generation_prompt.into()),
             dialect::CLOCK => Some(self.clock.into()),
             _ => None,
         }
@@ -87,8 +98,8 @@ impl Template {
         let tree =
             dialect::syntax().and_then(|syntax| minijinja::machinery::parse(&source, NAME, syntax)).map_err(failed)?;
         let [local, local_without_calls] = [true, false].map(|calls| locality::read(&source, &tree, &arguments, calls));
-        let mut template = Self { env, quirks: Quirks::default(), local, local_without_calls, copied: None };
-        template.quirks = Quirks::of(&template);
+        let mut template = Self { env, accepts: Capabilities::default(), local, local_without_calls, copied: None };
+        template.accepts = Capabilities::of(&template);
         if !template.skeleton_agrees(true) {
             template.local = None;
         }
@@ -96,13 +107,8 @@ impl Template {
             (template.local, template.local_without_calls) = (None, None);
         }
         let constants = template.plain_tests().and_then(|tests| tests.constants.as_ref());
-        template.copied = constants.and_then(|constants| Copied::new(constants, source.contains("strftime_now")));
+        template.copied = constants.and_then(|constants| CopiedText::new(constants, source.contains("strftime_now")));
         Ok(template)
-    }
-
-    /// Whether a turn is rendered without the history: for plain chat, and with tool calls.
-    pub fn is_incremental(&self) -> (bool, bool) {
-        (self.plain_tests().is_some(), self.local.is_some())
     }
 
     fn plain_tests(&self) -> Option<&Tests> {
@@ -110,7 +116,7 @@ impl Template {
     }
 
     fn value(&self, message: &Message) -> Value {
-        value::from_message(message, self.quirks.parts[message.role as usize], self.quirks.parsed_arguments)
+        value::from_message(message, self.accepts.parts[message.role as usize], self.accepts.parsed_arguments)
     }
 
     pub fn render(&self, request: &Request) -> Result<String> {
@@ -122,28 +128,31 @@ impl Template {
             // `transformers` refuses to render nothing, and many templates fail on it.
             return Ok(String::new());
         }
-        let root = Root { messages: messages.into(), tools: request.tools.clone(), clock: request.clock };
+        Work::count(|work| work.rendered_messages += messages.len());
+        let Request { clock, generation_prompt, .. } = *request;
+        let root = Root { messages: messages.into(), tools: request.tools.clone(), clock, generation_prompt };
         self.env.get_template(NAME).and_then(|template| template.render(Value::from_object(root))).map_err(failed)
     }
 
     /// A second opinion on the reading of the template: plays a conversation both ways and compares.
     fn skeleton_agrees(&self, with_calls: bool) -> bool {
-        let tools = if with_calls { from_json(&quirks::sample_tools()) } else { ().into() };
+        let tools = if with_calls { from_json(&capabilities::sample_tools()) } else { ().into() };
         let mut messages: Vec<_> =
-            self.quirks.system.then(|| Message::plain(Role::System, "rules")).into_iter().collect();
+            self.accepts.system.then(|| Message::plain(Role::System, "rules")).into_iter().collect();
         let (mut skeleton, mut text) = (Skeleton::default(), String::new());
         for turn in 0..16 {
             if with_calls && turn % 5 > 1 {
                 let id = format!("id{turn:07}");
-                let mut call = quirks::sample_calls(&[(&id, r#"{"key": "value"}"#)]);
+                let mut call = capabilities::sample_calls(&[(&id, r#"{"key": "value"}"#)]);
                 call.rest_mut().insert("reasoning_content".into(), format!("thought {turn}").into());
                 messages.extend([call, Message::result(&id, &format!("result {turn}"))]);
             } else {
                 messages.extend((turn > 0).then(|| Message::plain(Role::Assistant, &format!("answer {turn}"))));
                 messages.push(Message::plain(Role::User, &format!("question {turn}")));
             }
-            let request = Request { messages: &messages, tools: &tools, clock: 0 };
-            let Ok(whole) = self.render(&request) else { return true };
+            let request = Request::new(&messages, &tools, 0);
+            // What could not be compared has not been shown to agree.
+            let Ok(whole) = self.render(&request) else { return false };
             let old = text.as_bytes();
             match skeleton.rendered(self, &request, &|bytes| old[old.len().saturating_sub(bytes)..].into()) {
                 Ok((next, edit)) if [&old[..old.len() - edit.dropped], edit.tail()].concat() == whole.as_bytes() => {

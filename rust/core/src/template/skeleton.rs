@@ -15,7 +15,7 @@ use super::locality::{Tests, is_word};
 use super::{Frames, Request, Template};
 use crate::error::Result;
 use crate::message::{Content, Json, Message, REASONING_FIELDS, Role};
-use crate::tape::common_prefix;
+use shared_vec::common_prefix;
 
 /// How many messages stay at each end.
 const END: usize = 3;
@@ -28,7 +28,7 @@ const STRIDE: usize = 24;
 const LONG: usize = 256;
 
 #[derive(Clone)]
-struct Bone {
+struct Sample {
     index: usize,
     kind: u64,
     /// Whether it is a text alone, in which the template finds nothing that it tests for.
@@ -39,8 +39,8 @@ struct Bone {
 
 #[derive(Clone, Default)]
 pub struct Skeleton {
-    bones: Vec<Bone>,
-    /// The rendering of the bones, if the last turn left it at hand.
+    samples: Vec<Sample>,
+    /// The rendering of the samples, if the last turn left it at hand.
     text: Option<Arc<str>>,
     thinned_to: usize,
     /// Whether frames made it, so that the template is known only to copy each of its turns.
@@ -126,7 +126,7 @@ impl Tests {
     }
 }
 
-impl Bone {
+impl Sample {
     fn plain(index: usize, role: Role) -> Self {
         Self { index, kind: role as u64, is_plain: true, value: None }
     }
@@ -141,12 +141,12 @@ impl Bone {
 
 impl Skeleton {
     fn seen(&self) -> usize {
-        self.bones.last().map_or(0, |bone| bone.index + 1)
+        self.samples.last().map_or(0, |sample| sample.index + 1)
     }
 
     /// Renders `request`, whose messages extend those that this skeleton has seen.
     pub fn extend(&self, template: &Template, frames: &Frames, request: &Request, old: Ending) -> Result<(Self, Edit)> {
-        let is_long = self.bones.is_empty() && request.messages.len() > LONG && template.copied.is_some();
+        let is_long = self.samples.is_empty() && request.messages.len() > LONG && template.copied.is_some();
         let quick = if is_long {
             Self::strided(template, frames, request, old)
         } else {
@@ -180,37 +180,38 @@ impl Skeleton {
     pub(super) fn rendered(&self, template: &Template, request: &Request, old: Ending) -> Result<(Self, Edit)> {
         let messages = request.messages;
         let with_calls = || {
-            let mut news = self.bones.iter().map(|bone| &messages[bone.index]).chain(&messages[self.seen()..]);
+            let mut news = self.samples.iter().map(|sample| &messages[sample.index]).chain(&messages[self.seen()..]);
             news.any(|message| message.role == Role::Tool || message.field("tool_calls").is_some())
         };
         let Some(tests) = template.plain_tests().filter(|_| template.local.is_some() || !with_calls()) else {
             return Ok((Self::default(), Edit::between(old, template.render(request)?)));
         };
-        let bone = |index: usize| Bone::new(template, tests, index, &messages[index]);
+        let sample = |index: usize| Sample::new(template, tests, index, &messages[index]);
 
-        if !self.bones.is_empty() {
-            let bones = self.bones.iter().cloned().chain((self.seen()..messages.len()).map(bone)).collect::<Vec<_>>();
-            if let Some(edit) = self.splice(template, tests, request, &bones, old) {
-                return Ok((Self::new(messages, bones, Some(&edit.text), self.thinned_to), edit));
+        if !self.samples.is_empty() {
+            let samples =
+                self.samples.iter().cloned().chain((self.seen()..messages.len()).map(sample)).collect::<Vec<_>>();
+            if let Some(edit) = self.splice(template, tests, request, &samples, old) {
+                return Ok((Self::new(messages, samples, Some(&edit.text), self.thinned_to), edit));
             }
         }
-        let bones: Vec<_> = (0..messages.len()).map(bone).collect();
-        let edit = Edit::between(old, render(template, request, &bones)?);
-        Ok((Self::new(messages, bones, Some(&edit.text), 0), edit))
+        let samples: Vec<_> = (0..messages.len()).map(sample).collect();
+        let edit = Edit::between(old, render(template, request, &samples)?);
+        Ok((Self::new(messages, samples, Some(&edit.text), 0), edit))
     }
 
     /// What `rendered` gives, without rendering, if every turn in the skeleton and every new one is plain.
     fn framed(&self, template: &Template, frames: &Frames, request: &Request, old: Ending) -> Option<(Self, Edit)> {
         let (copied, messages) = (template.copied.as_ref()?, request.messages);
-        let (turns, news) = (self.bones.get(frames.lead..)?, &messages[self.seen()..]);
-        let is_copied = |bone: &Bone| bone.is_plain && copied.text(&messages[bone.index]).is_some();
+        let (turns, news) = (self.samples.get(frames.lead..)?, &messages[self.seen()..]);
+        let is_copied = |sample: &Sample| sample.is_plain && copied.text(&messages[sample.index]).is_some();
         let is_plain = frames.lead <= END && !turns.is_empty() && (self.is_framed || turns.iter().all(is_copied));
         if !is_plain || turns.len() + news.len() > Frames::MAX_ROLES {
             return None;
         }
         let texts = news.iter().map(|message| copied.text(message)).collect::<Option<Vec<_>>>()?;
         let roles: Vec<_> =
-            turns.iter().map(|bone| &messages[bone.index]).chain(news).map(|message| message.role).collect();
+            turns.iter().map(|sample| &messages[sample.index]).chain(news).map(|message| message.role).collect();
         let frame = frames.get(template, request, &roles, news.len())?;
         // The real prompt must end as that of the probes did, from its last text on.
         let last = messages[self.seen() - 1].text();
@@ -219,22 +220,22 @@ impl Skeleton {
         let pieces = frame.pieces.iter().zip(texts.iter().chain([&""]));
         let mut text = Vec::with_capacity(pieces.clone().map(|(piece, own)| piece.len() + own.len()).sum());
         pieces.flat_map(|(piece, own)| [piece, own.as_bytes()]).for_each(|bytes| text.extend_from_slice(bytes));
-        let added = (self.seen()..).zip(news).map(|(index, message)| Bone::plain(index, message.role));
-        let bones = self.bones.iter().cloned().chain(added).collect();
+        let added = (self.seen()..).zip(news).map(|(index, message)| Sample::plain(index, message.role));
+        let samples = self.samples.iter().cloned().chain(added).collect();
         Some((
-            Self { is_framed: true, ..Self::new(messages, bones, None, self.thinned_to) },
+            Self { is_framed: true, ..Self::new(messages, samples, None, self.thinned_to) },
             Edit { dropped: frame.dropped, text, from: 0 },
         ))
     }
 
-    fn new(messages: &[Message], bones: Vec<Bone>, text: Option<&[u8]>, thinned_to: usize) -> Self {
+    fn new(messages: &[Message], samples: Vec<Sample>, text: Option<&[u8]>, thinned_to: usize) -> Self {
         let text = || text.and_then(|text| str::from_utf8(text).ok()).map(Arc::from);
-        if bones.len() < thinned_to + SLACK {
-            return Self { bones, text: text(), thinned_to, is_framed: false };
+        if samples.len() < thinned_to + SLACK {
+            return Self { samples, text: text(), thinned_to, is_framed: false };
         }
-        let thin = thin(&bones, messages);
-        let text = if thin.len() == bones.len() { text() } else { None };
-        Self { thinned_to: thin.len(), text, bones: thin, is_framed: false }
+        let thin = thin(&samples, messages);
+        let text = if thin.len() == samples.len() { text() } else { None };
+        Self { thinned_to: thin.len(), text, samples: thin, is_framed: false }
     }
 
     fn splice(
@@ -242,11 +243,11 @@ impl Skeleton {
         template: &Template,
         tests: &Tests,
         request: &Request,
-        bones: &[Bone],
+        samples: &[Sample],
         old: Ending,
     ) -> Option<Edit> {
-        let before = self.text.clone().or_else(|| render(template, request, &self.bones).ok().map(Arc::from))?;
-        let text = render(template, request, bones).ok()?.into_bytes();
+        let before = self.text.clone().or_else(|| render(template, request, &self.samples).ok().map(Arc::from))?;
+        let text = render(template, request, samples).ok()?.into_bytes();
         let from = common_prefix(before.as_bytes(), &text);
         let dropped = before.len() - from;
         let is_real = |tail: usize| tail <= from && *old(before.len() - tail) == before.as_bytes()[tail..];
@@ -256,44 +257,45 @@ impl Skeleton {
 
     /// A byte of the skeleton's text that is past the last gap. It is found by altering the first message there.
     fn tail_start(&self, template: &Template, tests: &Tests, request: &Request, text: &[u8]) -> Option<usize> {
-        let Some(gap) = self.bones.windows(2).rposition(|pair| pair[0].index + 1 != pair[1].index) else {
+        let Some(gap) = self.samples.windows(2).rposition(|pair| pair[0].index + 1 != pair[1].index) else {
             return Some(0);
         };
-        let (place, altered) = self.bones.iter().enumerate().skip(gap + 1).find_map(|(place, bone)| {
-            let (own, mut message) = (&request.messages[bone.index], request.messages[bone.index].clone());
+        let (place, altered) = self.samples.iter().enumerate().skip(gap + 1).find_map(|(place, sample)| {
+            let (own, mut message) = (&request.messages[sample.index], request.messages[sample.index].clone());
             message.edit_text(|text| Cow::Owned(format!("{}{text}", if text.starts_with('x') { 'y' } else { 'x' })));
             (tests.kind(&message) == tests.kind(own) && message != *own).then_some((place, message))
         })?;
-        let mut bones = self.bones.clone();
-        bones[place].value = Some(template.value(&altered));
-        Some(common_prefix(text, render(template, request, &bones).ok()?.as_bytes()))
+        let mut samples = self.samples.clone();
+        samples[place].value = Some(template.value(&altered));
+        Some(common_prefix(text, render(template, request, &samples).ok()?.as_bytes()))
     }
 }
 
-fn render(template: &Template, request: &Request, bones: &[Bone]) -> Result<String> {
-    let value = |bone: &Bone| bone.value.clone().unwrap_or_else(|| template.value(&request.messages[bone.index]));
-    template.render_values(request, bones.iter().map(value).collect())
+fn render(template: &Template, request: &Request, samples: &[Sample]) -> Result<String> {
+    let value =
+        |sample: &Sample| sample.value.clone().unwrap_or_else(|| template.value(&request.messages[sample.index]));
+    template.render_values(request, samples.iter().map(value).collect())
 }
 
-fn thin(bones: &[Bone], messages: &[Message]) -> Vec<Bone> {
-    let role = |place: usize| messages[bones[place].index].role;
-    let round = (bones.len().saturating_sub(ROUND)..bones.len()).rfind(|&place| role(place) == Role::User);
-    let tail = bones.len().saturating_sub(END).min(round.unwrap_or(usize::MAX));
+fn thin(samples: &[Sample], messages: &[Message]) -> Vec<Sample> {
+    let role = |place: usize| messages[samples[place].index].role;
+    let round = (samples.len().saturating_sub(ROUND)..samples.len()).rfind(|&place| role(place) == Role::User);
+    let tail = samples.len().saturating_sub(END).min(round.unwrap_or(usize::MAX));
 
     let mut ends = FxHashMap::default();
-    for (place, bone) in bones.iter().enumerate() {
-        ends.entry(bone.kind).or_insert([place; 2])[1] = place;
+    for (place, sample) in samples.iter().enumerate() {
+        ends.entry(sample.kind).or_insert([place; 2])[1] = place;
     }
-    let mut needed: Vec<usize> = ends.into_values().flatten().chain(0..END).chain(tail..bones.len()).collect();
+    let mut needed: Vec<usize> = ends.into_values().flatten().chain(0..END).chain(tail..samples.len()).collect();
     needed.sort_unstable();
 
     let mut kept = Vec::new();
     let mut place = 0;
-    while let Some(bone) = bones.get(place) {
-        kept.push(bone.clone());
+    while let Some(sample) = samples.get(place) {
+        kept.push(sample.clone());
         let next_needed = needed.get(needed.partition_point(|&needed| needed <= place)).copied().unwrap_or_default();
         let can_skip_to = |&twin: &usize| {
-            bones[twin].kind == bone.kind && (twin - place).is_multiple_of(2) && role(twin + 1) != Role::Tool
+            samples[twin].kind == sample.kind && (twin - place).is_multiple_of(2) && role(twin + 1) != Role::Tool
         };
         if next_needed > place + 1 && role(place + 1) != Role::Tool {
             place = (place + 1..next_needed).rfind(can_skip_to).unwrap_or(place);

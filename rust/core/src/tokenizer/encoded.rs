@@ -6,7 +6,7 @@ use std::borrow::Cow;
 
 use super::Tokenizer;
 use crate::error::{Error, Result};
-use crate::tape::Tape;
+use shared_vec::SharedVec;
 
 /// The bytes at the end that stay, because the next turn looks at them.
 const KEPT: usize = 512;
@@ -21,10 +21,10 @@ struct Cut {
 
 #[derive(Clone, Default)]
 pub struct Encoded {
-    pub ids: Tape<u32>,
-    cuts: Tape<Cut>,
+    pub ids: SharedVec<u32>,
+    cuts: SharedVec<Cut>,
     /// The text from `base` on.
-    end: Tape<u8>,
+    end: SharedVec<u8>,
     base: Cut,
 }
 
@@ -78,7 +78,7 @@ impl Encoded {
         tokenizer.encode(as_str(&text[done..])?, &mut ids)?;
         self.ids.rewrite(from.token, &ids);
         if from.byte < self.base.byte {
-            (self.base, self.end) = (from, Tape::default());
+            (self.base, self.end) = (from, SharedVec::default());
         }
         self.end.rewrite(from.byte - self.base.byte, &text);
         self.shed(tokenizer);

@@ -9,6 +9,7 @@ use serde::Deserialize;
 
 use crate::error::{Error, Result};
 use crate::message::Json;
+use crate::work::Work;
 use cuts::Cuts;
 pub use encoded::Encoded;
 use fast::Fast;
@@ -37,6 +38,10 @@ pub struct Tokenizer {
 
 fn unreadable(cause: impl std::fmt::Display) -> Error {
     Error::Model(format!("tokenizer.json cannot be used: {cause}"))
+}
+
+fn failed(cause: impl std::fmt::Display) -> Error {
+    Error::Model(format!("the tokenizer failed: {cause}"))
 }
 
 impl Tokenizer {
@@ -73,18 +78,27 @@ impl Tokenizer {
         self.fingerprint
     }
 
-    /// Whether the 1.0 generation of `tokenizers` does the work for this file.
-    pub fn is_fast(&self) -> bool {
-        self.fast.is_some()
-    }
-
     /// Appends the ids of `text`.
     pub fn encode(&self, text: &str, ids: &mut Vec<u32>) -> Result<()> {
+        Work::count(|work| work.encoded_bytes += text.len());
         if !self.fast.as_ref().is_some_and(|fast| fast.encode(text, ids)) {
-            let encoding = self.reference.encode_fast(text, false);
-            ids.extend(encoding.map_err(|error| Error::Model(format!("the tokenizer failed: {error}")))?.get_ids());
+            Work::count(|work| work.slowly_encoded_bytes += text.len());
+            ids.extend(self.reference.encode_fast(text, false).map_err(failed)?.get_ids());
         }
         Ok(())
+    }
+
+    /// The byte of `text` at which each of its `ids` ends.
+    pub fn token_ends(&self, text: &str, ids: &[u32]) -> Result<Vec<usize>> {
+        if let Some(spellings) = self.spellings.as_ref().filter(|spellings| spellings.spell(ids, text.as_bytes())) {
+            let advance = |end: &mut usize, &id: &u32| {
+                *end += spellings.of(id).len();
+                Some(*end)
+            };
+            return Ok(ids.iter().scan(0, advance).collect());
+        }
+        let encoding = self.reference.encode(text, false).map_err(failed)?;
+        Ok(encoding.get_offsets().iter().map(|&(_, end)| end).collect())
     }
 
     /// The tokens in `text`. Where it cannot be encoded its bytes stand in, and the prompt then reports the error.

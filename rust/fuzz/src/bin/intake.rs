@@ -2,10 +2,9 @@
 
 #![no_main]
 
-use std::sync::Arc;
-
 use arbitrary::Arbitrary;
-use ctxmode_core::{Error, Json, Message, Prompt, Role, Serving, Status};
+use ctxmode_core::internal::{self, Json, Serving, Status};
+use ctxmode_core::{Error, Message, Prompt, Role};
 use ctxmode_fuzz::{BUDGET, ENGINES, Session};
 use libfuzzer_sys::fuzz_target;
 use serde_json::json;
@@ -85,20 +84,20 @@ enum Call {
 fuzz_target!(|input: (bool, Vec<Call>)| {
     let mut session = Session::new(&ENGINES[usize::from(input.0)]);
     for call in &input.1 {
-        let before = session.context.prompt().cloned();
+        let before = session.context.prompt().unwrap();
         let done = match call {
-            Call::Add(draft) => session.update(|next| next.add(draft.message().into_iter().collect()).map(drop)),
+            Call::Add(draft) => session.update(|next| next.add(draft.message().as_slice()).map(drop)),
             Call::Prompt => session.update(|next| next.serve(&Serving::default()).map(drop)),
             Call::Summarized(text) => session
                 .update(|next| next.serve(&Serving { summarizes: true, ..Serving::default() }))
-                .and_then(|(_, plan)| {
-                    plan.map_or(Ok(()), |plan| {
+                .and_then(|response| {
+                    response.summary_request.map_or(Ok(()), |plan| {
                         session.update(|next| next.summarized(plan, Some(&text.spell())).map(drop))
                     })
                 }),
             Call::Rewind(back) => {
                 let kept = session.context.messages(0..session.context.length().saturating_sub(usize::from(*back % 8)));
-                session.update(|next| next.sync(kept?).map(drop))
+                session.update(|next| next.sync(&kept?).map(drop))
             }
             Call::Slot(rejected, value) => {
                 let status = if *rejected { Status::Negated } else { Status::Active };
@@ -107,25 +106,23 @@ fuzz_target!(|input: (bool, Vec<Call>)| {
             Call::Calibrate(tokens) => {
                 session.update(|next| before.iter().try_for_each(|prompt| next.calibrate(prompt, usize::from(*tokens))))
             }
-            Call::Reset => session.update(ctxmode_core::Draft::reset),
+            Call::Reset => session.update(internal::Draft::reset),
         };
         assert!(matches!(done, Ok(()) | Err(Error::Message(_) | Error::Budget { .. } | Error::Slot(_))), "{done:?}");
-        if let Some(prompt) =
-            session.context.prompt().filter(|now| before.as_ref().is_none_or(|b| !Arc::ptr_eq(b, now)))
-        {
-            check(prompt, before.as_deref());
+        if let Some(prompt) = session.context.prompt().unwrap() {
+            check(&prompt, before.as_ref());
         }
     }
     let rebuilt = session.read(&session.records).unwrap();
-    let forms = |prompt: &Arc<Prompt>| (prompt.messages().unwrap().to_vec(), prompt.ids().ok().map(|ids| ids.to_vec()));
-    assert_eq!(rebuilt.prompt().map(forms), session.context.prompt().map(forms));
+    let forms = |prompt: Prompt| (prompt.messages().to_vec(), prompt.token_ids().ok().map(|ids| ids.to_vec()));
+    assert_eq!(rebuilt.prompt().unwrap().map(forms), session.context.prompt().unwrap().map(forms));
 });
 
 fn check(prompt: &Prompt, before: Option<&Prompt>) {
-    let messages = prompt.messages().unwrap();
+    let messages = prompt.messages();
     assert!(prompt.tokens() <= BUDGET);
     if let Some(before) = before.filter(|before| before.epoch() == prompt.epoch()) {
-        assert!(messages.starts_with(before.messages().unwrap()));
+        assert!(messages.starts_with(before.messages()));
     }
     let mut awaited = 0;
     for message in messages {

@@ -5,7 +5,8 @@
 use std::sync::LazyLock;
 
 use arbitrary::Arbitrary;
-use ctxmode_core::{Context, Message, Result, Role, Serving, Status, Tally, stored_settings};
+use ctxmode_core::internal::{Context, Serving, Status, stored_settings};
+use ctxmode_core::{Message, Result};
 use ctxmode_fuzz::{ENGINES, Session};
 use libfuzzer_sys::fuzz_target;
 use serde_json::json;
@@ -25,16 +26,17 @@ static PLAYED: LazyLock<Session> = LazyLock::new(|| {
 });
 
 fn play(session: &mut Session, turn: usize) -> Result<()> {
-    let question = Message::plain(Role::User, &format!("Not black, 要红色. Where is order A10{}?", turn % 4));
+    let question = Message::user(&format!("Not black, 要红色. Where is order A10{}?", turn % 4));
     let call =
         json!({"role": "assistant", "tool_calls": [{"id": "1", "function": {"name": "find", "arguments": "{}"}}]});
-    session.update(|draft| draft.add(vec![question]))?;
-    let (_, plan) = session.update(|draft| draft.serve(&Serving { summarizes: true, ..Serving::default() }))?;
+    session.update(|draft| draft.add(&[question]))?;
+    let plan =
+        session.update(|draft| draft.serve(&Serving { summarizes: true, ..Serving::default() }))?.summary_request;
     plan.map(|plan| session.update(|draft| draft.summarized(plan, Some("An order is late.")))).transpose()?;
-    session.update(|draft| draft.add(vec![call.try_into()?, Message::result("1", &"late ".repeat(turn % 3 * 20))]))?;
+    session.update(|draft| draft.add(&[call.try_into()?, Message::result("1", &"late ".repeat(turn % 3 * 20))]))?;
     if turn % 5 == 4 {
         let kept = session.context.messages(0..session.context.length().saturating_sub(2))?;
-        session.update(|draft| draft.sync(kept))?;
+        session.update(|draft| draft.sync(&kept))?;
     }
     session.update(|draft| draft.set_slot("task.step", &turn.to_string(), Status::Active, "app"))
 }
@@ -94,10 +96,13 @@ fuzz_target!(|input: (Option<u8>, Vec<Damage>)| {
     };
     damages.iter().for_each(|damage| damage.apply(&mut records));
     drop(stored_settings(&[&records[0]]));
-    let read =
-        if len.is_some() { PLAYED.read(&records) } else { Context::from_checkpoint(ENGINES[0].clone(), &records[0]) };
+    let read = if len.is_some() {
+        PLAYED.read(&records).map(Some)
+    } else {
+        Context::from_checkpoint(ENGINES[0].clone(), &records[0])
+    };
     let mut session = Session::new(&ENGINES[0]);
-    let Ok(context) = read else { return };
+    let Ok(Some(context)) = read else { return };
     session.context = context;
     for turn in 3..5 {
         look(&session.context);
@@ -106,6 +111,9 @@ fuzz_target!(|input: (Option<u8>, Vec<Damage>)| {
 });
 
 fn look(context: &Context) {
-    let prompt = context.prompt().map(|prompt| (prompt.ids(), prompt.account(), prompt.layers()));
-    drop((prompt, Tally::default().add(context), context.slot_history("color"), context.result_page("result-2", 3)));
+    if let Ok(Some(prompt)) = context.prompt() {
+        drop((prompt.token_ranges(), prompt.account(), prompt.layers()));
+    }
+    context.count_commit();
+    drop((context.slot_history("color"), context.result_page("result-2", 3)));
 }

@@ -1,0 +1,1 @@
+"""Says what a manager has done: counts, log records and OpenTelemetry metrics."""

@@ -1,0 +1,1 @@
+"""What an application holds: sessions, their prompts and slots, snapshots of past requests, and batches."""

@@ -1,0 +1,72 @@
+"""Many conversations in one call."""
+
+import os
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from ctxmode import _core, _settings
+from ctxmode._settings import checks
+from ctxmode._storage.cache import local_clock
+from ctxmode.errors import ContextError, MessageError
+
+if TYPE_CHECKING:
+    import numpy as np
+    from numpy.typing import NDArray
+
+
+@dataclass(frozen=True, eq=False)
+class Batch:
+    """The requests of many conversations, in order, as numpy arrays with one item for each request.
+
+    Request `i` is from conversation `conversation[i]`, and its ids are `token_ids[offsets[i] : offsets[i + 1]]`.
+    Without ids, both of those are None.
+    """
+
+    conversation: "NDArray[np.uint32]"
+    tokens: "NDArray[np.uint32]"
+    reused: "NDArray[np.uint32]"
+    epoch: "NDArray[np.uint32]"
+    token_ids: "NDArray[np.uint32] | None"
+    offsets: "NDArray[np.int64] | None"
+
+    def __len__(self) -> int:
+        return len(self.tokens)
+
+
+def run_batch(
+    engine: _core.Engine, conversations: Iterable[object], ids: bool, every_turn: bool, threads: int | None
+) -> Batch:
+    if threads is None:
+        threads = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    options = checks.switch("ids", ids), checks.switch("every_turn", every_turn), checks.whole("threads", threads, 1)
+    given = checks.items("conversations", conversations)
+    try:
+        numbers, tokens, reused, epoch, flat, offsets = engine.batch(_with_instructions(given), *options, local_clock())
+    except ContextError as error:
+        if error.conversation is not None:
+            # Tracebacks show it from Python 3.11, which is also the first to have `add_note`.
+            vars(error)["__notes__"] = [f"in conversation {error.conversation} of the batch, counted from 0"]
+        raise
+    return Batch(numbers, tokens, reused, epoch, flat if ids else None, offsets if ids else None)
+
+
+def _with_instructions(conversations: Iterable[object]) -> list[tuple[object, _core.Instructions | None]]:
+    listed: list[tuple[object, _core.Instructions | None]] = []
+    own: object = (None, None)
+    instructions = None
+    try:
+        for conversation in conversations:
+            record = conversation if isinstance(conversation, Mapping) else {"messages": conversation}
+            if "messages" not in record:
+                raise MessageError('a conversation is a list of messages, or a dict with "messages"')
+            if (tools := record.get("tools")) is not None and not isinstance(tools, list):
+                tools = checks.items("tools", tools)
+            # Conversations mostly share their tools, and comparing costs less than converting.
+            if (given := (record.get("system"), tools)) != own:
+                own, instructions = given, _settings.instructions(*given)
+            listed.append((record["messages"], instructions))
+    except ContextError as error:
+        error.conversation = len(listed)
+        raise
+    return listed

@@ -1,0 +1,102 @@
+"""What to send to the model for one turn."""
+
+import hashlib
+import json
+from typing import TYPE_CHECKING, Any
+
+from ctxmode import _core
+from ctxmode._storage import ids
+from ctxmode.stores import Key
+
+if TYPE_CHECKING:
+    import numpy as np
+    from numpy.typing import NDArray
+
+
+class Prompt:
+    """One request. It never changes, and each of its forms is made only when it is read."""
+
+    __slots__ = ("_core", "_key", "_log_id")
+
+    def __init__(self, core: _core.Prompt, key: Key, log_id: bytes) -> None:
+        self._core = core
+        self._key = key
+        self._log_id = log_id
+
+    @property
+    def messages(self) -> list[Any]:
+        """New plain dicts, ready for an OpenAI-compatible client."""
+        return self._core.messages()
+
+    @property
+    def tools(self) -> list[Any]:
+        """The tool schemas that were counted, to send with `messages`."""
+        return self._core.tools()
+
+    @property
+    def text(self) -> str:
+        """The chat template's rendering, with the generation prompt. A hosted model raises `ModelError`."""
+        return self._core.text()
+
+    @property
+    def token_ids(self) -> "NDArray[np.uint32]":
+        """The ids of `text`, read-only and not copied. A hosted model raises `ModelError`."""
+        return self._core.token_ids()
+
+    @property
+    def message_index(self) -> "NDArray[np.int32]":
+        """For each of `token_ids`, the place of its message in `Session.messages()`, or -1 if it has none there."""
+        return self._core.message_index()
+
+    @property
+    def tokens(self) -> int:
+        """The size of the whole request, never above the budget."""
+        return self._core.tokens
+
+    @property
+    def exact(self) -> bool:
+        """False if `tokens` is an estimate: for a hosted model, or with media."""
+        return self._core.exact
+
+    @property
+    def reused(self) -> int:
+        """The leading tokens shared with this session's previous prompt."""
+        return self._core.reused
+
+    @property
+    def epoch(self) -> int:
+        """Goes up at each compaction, and whenever else the prompt cannot extend the previous one."""
+        return self._core.epoch
+
+    @property
+    def layers(self) -> dict[str, int]:
+        """Tokens by layer: system, slots, summary, turns and notes. They add up to `tokens`."""
+        return self._core.layers()
+
+    @property
+    def request_id(self) -> str:
+        """What `ContextManager.snapshot` takes to rebuild this prompt."""
+        return self._core.id or self._issued_id(self._core.position)
+
+    @property
+    def cache_salt(self) -> str:
+        """The same for all sessions of one user, for engines that keep tenants' prefix caches apart by a salt."""
+        return hashlib.sha256(json.dumps(self._key[:2]).encode()).hexdigest()[:32]
+
+    def _issued_id(self, position: int) -> str:
+        return ids.encode(ids.Place(self._key, self._log_id, position))
+
+    def __deepcopy__(self, _: object) -> "Prompt":
+        return self
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Prompt) and self._place() == other._place()
+
+    def __hash__(self) -> int:
+        return hash(self._place())
+
+    def _place(self) -> ids.Place:
+        return ids.Place(self._key, self._log_id, self._core.position)
+
+    def __repr__(self) -> str:
+        return f"Prompt(tokens={self.tokens}, exact={self.exact}, reused={self.reused}, epoch={self.epoch})"

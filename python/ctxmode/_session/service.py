@@ -1,0 +1,115 @@
+"""What all the sessions of one manager share: the core's engine, the stores, the cache, the hooks and the counts."""
+
+import os
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+from ctxmode import _core
+from ctxmode._observe.stats import Stats
+from ctxmode._runtime.flow import Flow, run, run_async
+from ctxmode._runtime.periodic import Periodic
+from ctxmode._settings import MODES, Mode, Settings, checks, for_core
+from ctxmode._storage.cache import LogCache
+from ctxmode._storage.log import Log
+from ctxmode._storage.storage import SESSION_TTL, Storage
+from ctxmode.errors import ContextError
+from ctxmode.stores import Key, open_store
+from ctxmode.stores._async import AsyncOnly, async_form
+from ctxmode.stores._memory import MemoryStore
+
+if TYPE_CHECKING:
+    from asyncio import AbstractEventLoop
+
+    from ctxmode.hooks._running.dispatch import Dispatcher
+
+#: The default cache has room for about this many tokens of prompts.
+_CACHED_TOKENS = 40_000_000
+_SWEEP_SECONDS = 60.0
+
+
+class Service:
+    def __init__(self, settings: Settings, model: _core.Model) -> None:
+        self.settings = settings
+        self.engine = _core.Engine(model, for_core(settings))
+        self.stats = Stats(settings.namespace, self.engine.totals)
+        if settings.metrics:
+            from ctxmode._observe import metrics
+
+            metrics.export(self.stats, settings.metrics)
+        self.hooks: Dispatcher | None = None
+        if any(hook is not None for hook in (settings.summarizer, settings.extractor, settings.embedder)):
+            from ctxmode.hooks._running import dispatch
+
+            self.hooks = dispatch.Dispatcher(settings, self.stats)
+
+        ttl, size = settings.ttl or SESSION_TTL, settings.cache_sessions
+        if size is None:
+            size = min(max(_CACHED_TOKENS // settings.budget, 256), 10_000)
+        self.cache = LogCache(self.engine, size, min(ttl, SESSION_TTL))
+        self._stores = [open_store(settings.store)]
+        self.sweeper = None
+        if settings.archive is not None:
+            self._stores.append(open_store(settings.archive))
+            self.sweeper = Periodic("ctxmode-archive", self._sweep, min(ttl / 4, _SWEEP_SECONDS))
+        self._is_async_only = any(isinstance(store, AsyncOnly) for store in self._stores)
+        self.storage = Storage(settings, self.engine, self.stats, self.cache, self._stores, is_async=False)
+
+    @cached_property
+    def async_storage(self) -> Storage:
+        stores = [async_form(store) for store in self._stores]
+        return Storage(self.settings, self.engine, self.stats, self.cache, stores, is_async=True)
+
+    def open(
+        self, user: str, id: str | None, mode: Mode, instructions: _core.Instructions | None, is_async: bool
+    ) -> tuple[Log, Storage | None, _core.Session | None]:
+        """Returns a session's log, the storage that keeps it, and the core's own session if that can do its turns.
+
+        The core can do a turn alone when nothing in it waits: no remote store, archive, lasting slots or hook.
+        """
+        id = os.urandom(16).hex() if id is None else checks.text("a session's id", id)
+        key = Key(self.settings.namespace, checks.text("user", user), id)
+        store, storage = self._stores[0], None
+        if mode != "session" and checks.one_of("mode", mode, MODES) == "stateless":
+            # The log lives and dies with the session object.
+            store = MemoryStore()
+            log = Log(self.engine, store.as_async() if is_async else store, key, None, instructions, self.stats)
+        else:
+            if self.sweeper:
+                self.sweeper.start(on_loop=is_async and self._is_async_only)
+            storage = self.async_storage if is_async else self.storage
+            log = storage.log(key, mode == "persistent", instructions)
+        if type(store) is not MemoryStore or self.hooks or log.lasting or (storage and self.sweeper):
+            return log, storage, None
+        return log, storage, _core.Session(log.cached.state, store.logs, key, log.ttl, instructions)
+
+    def forget(self, user: str, session: str | None) -> None:
+        """Drops what the hooks hold of one session, or of all of a user's."""
+        if self.hooks:
+            self.hooks.forget(user, session)
+
+    def release(self, storage: Storage) -> Flow[None]:
+        """Closes the stores. The sessions of a memory store first move to the archive, if there is one."""
+        failure = None
+        if self.sweeper and isinstance(self._stores[0], MemoryStore):
+            try:
+                yield from storage.archive_all(idle_only=False)
+            except ContextError as error:
+                failure = error
+        for store in storage.stores:
+            yield store.close
+        if failure:
+            raise failure
+
+    def _sweep(self, loop: "AbstractEventLoop | None") -> None:
+        """Moves idle sessions to the archive. A store that is only async is used on the application's `loop`."""
+        try:
+            if loop is not None:
+                import asyncio
+
+                sweep = run_async(self.async_storage.archive_all(idle_only=True))
+                asyncio.run_coroutine_threadsafe(sweep, loop).result(_SWEEP_SECONDS)
+            elif not self._is_async_only:
+                run(self.storage.archive_all(idle_only=True))
+        except Exception:
+            # Nobody waits for this, and the next sweep finds the same sessions.
+            self.stats.count("sweeps_failed")

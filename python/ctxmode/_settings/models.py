@@ -1,0 +1,88 @@
+"""Finds the model that a name stands for: a hosted one, a folder, or a download from Hugging Face.
+
+The core reads the folder. This module only finds it, and keeps the last few, because loading takes up to a second.
+"""
+
+import os
+from collections.abc import Mapping
+from functools import lru_cache
+from pathlib import Path
+from typing import Any
+
+from ctxmode import _core
+from ctxmode.errors import ModelError, SettingsError
+
+_FILES = [
+    "config.json",
+    "tokenizer.json",
+    "tokenizer_config.json",
+    "special_tokens_map.json",
+    "chat_template.jinja",
+    "chat_template.json",
+    "additional_chat_templates/*.jinja",
+]
+
+
+def locate(name: str) -> str:
+    """The name under which any process on this machine finds the model."""
+    folder = os.path.expanduser(name)
+    return os.path.abspath(folder) if os.path.isfile(os.path.join(folder, "tokenizer.json")) else name
+
+
+def template_source(template: str) -> str:
+    """The text of a chat template, which may be given as that text or as the path of a file."""
+    if "{{" in template or "{%" in template:
+        return template
+    try:
+        return Path(template).expanduser().read_text("utf-8-sig")
+    except (OSError, ValueError) as error:
+        raise SettingsError(f"chat_template is neither a Jinja template nor a readable file: {error}") from None
+
+
+def load(name: str, template: str | None, arguments: Mapping[str, Any]) -> _core.Model:
+    if hosted := _hosted(name):
+        if template is not None or arguments:
+            raise SettingsError(f"{name} is hosted and has no chat template; name a Hugging Face model or a folder")
+        return hosted
+    folder = _folder(name)
+    modified = tuple((file, file.stat().st_mtime_ns) for pattern in _FILES for file in folder.glob(pattern))
+    return _read(folder, modified).model(name, template, arguments)
+
+
+_hosted = lru_cache(maxsize=16)(_core.Model.hosted)
+
+
+@lru_cache(maxsize=4)
+def _read(folder: Path, modified: object) -> _core.ModelFolder:
+    """`modified` is only part of the cache's key, so that a folder whose files have changed is read again."""
+    return _core.ModelFolder(folder)
+
+
+def _folder(name: str) -> Path:
+    folder = Path(name)
+    if not os.path.isdir(name):
+        if name.startswith(("/", ".", "~")) or name.count("/") != 1:
+            raise ModelError(
+                f"the model {name!r} is not a folder, a Hugging Face name such as 'Qwen/Qwen2.5-7B-Instruct', "
+                "or a hosted model such as 'gpt-4o' or 'claude-sonnet-4-5'"
+            )
+        folder = _download(name)
+    if not (folder / "tokenizer.json").is_file():
+        raise ModelError(f"the model {name!r} has no tokenizer.json")
+    return folder
+
+
+def _download(name: str) -> Path:
+    from huggingface_hub import snapshot_download, try_to_load_from_cache
+
+    try:
+        # What is cached is used as it is: an update on the hub would change every session's prefix.
+        cached = try_to_load_from_cache(name, "tokenizer.json")
+        if isinstance(cached, str) and _core.ModelFolder.has_template(Path(cached).parent):
+            return Path(cached).parent
+        return Path(snapshot_download(name, allow_patterns=_FILES))
+    except Exception as error:  # The hub's errors have no common base.
+        cause = str(error).strip().partition("\n")[0]
+        if _hosted(bare := name.partition("/")[2]):
+            cause += f" For the hosted model, write {bare!r}."
+        raise ModelError(f"the model {name!r} is not a folder and could not be downloaded: {cause}") from error

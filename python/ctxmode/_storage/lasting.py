@@ -1,0 +1,65 @@
+"""Persistent mode: takes a user's lasting slots from each session to the later ones, through a log of that user's.
+
+A session reads that log when it starts, and writes only what it changes. So two sessions that run at once do not undo
+each other's facts, the last word on a key wins, and a turn that changes no lasting slot asks the store nothing more.
+"""
+
+from collections.abc import Callable, Iterable, Mapping
+from copy import copy
+from functools import partial
+from typing import Any, NamedTuple
+
+from ctxmode import _core
+from ctxmode._runtime.flow import Flow
+from ctxmode._storage.log import Change, Log
+
+WRITER = "carried"
+
+
+class Fact(NamedTuple):
+    key: str
+    value: str
+    status: str
+
+
+def facts(entries: Iterable[Mapping[str, Any]]) -> list[Fact]:
+    return [Fact(entry["key"], entry["value"], entry["status"]) for entry in entries]
+
+
+def write(listed: Iterable[Fact], draft: _core.Draft) -> None:
+    """On an empty table a revocation does nothing, so a withdrawn value is never told to a later session."""
+    for fact in listed:
+        draft.set_slot(*fact, WRITER)
+
+
+class UserSlots:
+    """`open_log` gives the user's log. Most turns never need it."""
+
+    __slots__ = ("_open_log",)
+
+    def __init__(self, open_log: Callable[[], Log]) -> None:
+        self._open_log = open_log
+
+    def load(self) -> Flow[Change[None]]:
+        return partial(write, facts((yield from self._open_log().look(_core.Context.lasting_slots))))
+
+    def changes(self, before: _core.Context, after: _core.Context) -> Callable[[], Flow[None]] | None:
+        old, new = before.lasting_slots(), after.lasting_slots()
+        return None if old == new else partial(self._save, facts(old), facts(new))
+
+    def _save(self, old: list[Fact], new: list[Fact]) -> Flow[None]:
+        said = [fact for fact in new if fact not in old]
+        # What left the table with nothing said of its key was read from a turn that has been taken back.
+        keys = {fact.key for fact in said}
+        undone = {fact for fact in old if fact not in new and (fact.key not in keys or fact.status == "negated")}
+        shared = self._open_log()
+        log = copy(shared)
+
+        def change(draft: _core.Draft) -> None:
+            held = facts(log.head.context.slots())
+            if undone.intersection(held):
+                draft.reset()
+                write((fact for fact in held if fact not in undone), draft)
+            write(said, draft)
+
+        _, shared.head = yield from log.update(change)

@@ -1,0 +1,297 @@
+"""Keeps a context in step with its log in a store.
+
+Nothing here takes a lock. A change is drafted on the context at hand and appended only if the log has not moved; if it
+has, the store returns what is new and the change is drafted again. So a context that is behind is never wrong, only
+slower, and an interrupted call leaves nothing half done.
+"""
+
+import math
+import os
+from collections.abc import Callable
+from functools import partial
+from time import monotonic
+from typing import Protocol, TypeVar
+
+from ctxmode import _core
+from ctxmode._observe.stats import Stats
+from ctxmode._runtime.flow import Flow
+from ctxmode._storage.cache import Attempt, CachedLog, Head, empty
+from ctxmode._storage.ids import ID_BYTES, length_on_arrival
+from ctxmode.errors import ContextError, LogError, StoreError
+from ctxmode.stores import AsyncStore, Key, Store, Tail
+from ctxmode.stores._memory import MemoryStore
+
+T = TypeVar("T")
+Change = Callable[[_core.Draft], T]
+
+#: A call that took longer than this to fail is not tried again: it met a timeout, and so would the next.
+RETRY_WITHIN = 2.0
+#: What is stored beside a log is renewed after this share of the log's TTL, and so must outlast it by as much.
+RENEW_AFTER = 0.25
+
+
+class LastingSlots(Protocol):
+    """Takes slots from one session to the next."""
+
+    def load(self) -> Flow[Change[None]]:
+        """Returns the change that gives a new session the slots that earlier ones left."""
+
+    def changes(self, before: _core.Context, after: _core.Context) -> Callable[[], Flow[None]] | None:
+        """The flow that saves what later sessions should know of this step, if there is any such thing."""
+
+
+class Log:
+    """One session's log in one store. `renew` extends the life of whatever is stored beside it."""
+
+    __slots__ = ("cached", "checkpoints", "engine", "instructions", "key", "lasting", "renew", "stats", "store", "ttl")
+
+    def __init__(
+        self,
+        engine: _core.Engine,
+        store: Store | AsyncStore,
+        key: Key,
+        ttl: float | None,
+        instructions: _core.Instructions | None,
+        stats: Stats,
+        cached: CachedLog | None = None,
+        lasting: LastingSlots | None = None,
+        renew: "Callable[[Log], Flow[None]] | None" = None,
+    ) -> None:
+        self.engine = engine
+        self.store = store
+        self.key = key
+        self.ttl = ttl
+        self.instructions = instructions
+        self.stats = stats
+        self.cached = cached or CachedLog(engine)
+        self.lasting = lasting
+        self.renew = renew
+        self.checkpoints = type(store) is not MemoryStore
+
+    @property
+    def head(self) -> Head:
+        return self.cached.head
+
+    @head.setter
+    def head(self, head: Head) -> None:
+        self.cached.head = head
+
+    def __copy__(self) -> "Log":
+        """A log with a head of its own, so that a change can know the head that it is drafted on."""
+        copy = Log(self.engine, self.store, self.key, self.ttl, self.instructions, self.stats, None, self.lasting)
+        copy.head = self.head
+        return copy
+
+    def update(self, change: Change[T], anew: bool = False) -> Flow[tuple[T, Head]]:
+        """Commits a change, which may be drafted many times. Returns its result and the head that it led to.
+
+        With `anew` the change empties the session, which then starts as a new one does.
+        """
+        cached, lasting = self.cached, self.lasting
+        while True:
+            head = cached.head
+            log_id, context = head
+            position = context.position
+            inherit = (yield from lasting.load()) if lasting and (anew or _is_starting(log_id, context)) else None
+            try:
+                draft = context.draft(self.instructions if position else self.instructions or cached.state.instructions)
+                if inherit and not anew:
+                    inherit(draft)
+                result = change(draft)
+                if inherit and anew:
+                    inherit(draft)
+                step = draft.commit(self.checkpoints)
+            except _core.NeedsHistoryError:
+                yield from self._load_all(log_id)
+                continue
+            except ContextError:
+                # The change may be valid after all, on records that this worker has not seen.
+                if (yield from self._refresh(head)) is not head:
+                    continue
+                raise
+            after, records, checkpoint = step or (context, (), None)
+            if records and not position:
+                log_id = os.urandom(ID_BYTES)
+            if lasting and records and not anew and (save := lasting.changes(_after(inherit, context), after)):
+                # Saved first, so that a crash between the two writes loses nothing that was acknowledged.
+                if (yield from self._refresh(head)) is not head:
+                    continue
+                yield from save()
+            now = monotonic()
+            try:
+                tail = yield partial(self.store.append, self.key, log_id, position, records, self.ttl, checkpoint)
+            except (StoreError, GeneratorExit) as error:
+                attempt = Attempt(Head(log_id, context), records, checkpoint, after)
+                tail = yield from self._recover(attempt, error, now)
+            if tail is None:
+                cached.head = head = Head(log_id, after)
+                if records:
+                    after.count_commit()
+                if now >= cached.due:
+                    yield from self.renew_beside(now, is_new=not position)
+                return result, head
+            if position:
+                self.stats.count("conflicts")
+            yield from self._catch_up(head, tail)
+
+    def look(self, read: Callable[[_core.Context], T]) -> Flow[T]:
+        """Reads something from the context at the end of the log."""
+        log_id, context = yield from self._refresh(self.cached.head)
+        if (now := monotonic()) >= self.cached.due and context.position:
+            yield from self.renew_beside(now, is_new=False)
+        while True:
+            if self.lasting and _is_starting(log_id, context):
+                context = _after((yield from self.lasting.load()), context)
+            try:
+                return read(context)
+            except _core.NeedsHistoryError:
+                log_id, context = yield from self._load_all(log_id)
+
+    def completes(self, add: Change[int]) -> Flow[tuple[int, Head] | None]:
+        """Finishes the unconfirmed append, if `add` repeats it. Returns what `update` would have.
+
+        A repeat has the same messages, and no other message has come since.
+        """
+        attempt, self.cached.unconfirmed = self.cached.unconfirmed, None
+        if attempt is None or not _repeats(attempt, add):
+            return None
+        head = Head(attempt.before.log_id, attempt.after)
+        try:
+            if (tail := (yield self._again(attempt))) is not None:
+                if not (yield from self._has_landed(attempt, tail)):
+                    return None
+                head = yield from self._refresh(head)
+        except (StoreError, GeneratorExit):
+            self.cached.unconfirmed = attempt
+            raise
+        if head.context.length != attempt.after.length:
+            return None
+        self.cached.head = head
+        attempt.after.count_commit()
+        return attempt.before.context.length, head
+
+    def copy_to(self, other: "Log") -> Flow[bool]:
+        """Gives another log the records of this one. Says whether it did, which it does not if that log exists."""
+        head = yield from self._refresh(self.cached.head)
+        while True:
+            tail = yield partial(self.store.read, self.key, head.log_id, 0)
+            if tail.log_id == head.log_id or not head.context.position:
+                break
+            head = yield from self._catch_up(head, tail)
+        start = Head(os.urandom(ID_BYTES), empty(self.engine).context)
+        records, after, now = tail.records[: head.context.position], head.context.fork(), monotonic()
+        try:
+            refusal = yield partial(other.store.append, other.key, start.log_id, 0, records, other.ttl)
+        except StoreError as error:
+            refusal = yield from other._recover(Attempt(start, records, None, after), error, now)
+        if refusal is None:
+            other.cached.head = Head(start.log_id, after)
+        return refusal is None
+
+    def _recover(self, attempt: Attempt, error: BaseException, since: float) -> Flow[Tail | None]:
+        """Tries a failed append once more, since the reply may be all that was lost."""
+        try:
+            if isinstance(error, GeneratorExit) or monotonic() - since > RETRY_WITHIN:
+                raise error
+            tail: Tail | None = yield self._again(attempt)
+            return None if tail is None or (yield from self._has_landed(attempt, tail)) else tail
+        except (StoreError, GeneratorExit):
+            if attempt.after.length > attempt.before.context.length:
+                self.cached.unconfirmed = attempt
+            raise
+
+    def _again(self, attempt: Attempt) -> Callable[[], object]:
+        (log_id, context), records, checkpoint, _ = attempt
+        return partial(self.store.append, self.key, log_id, context.position, records, self.ttl, checkpoint)
+
+    def _has_landed(self, attempt: Attempt, tail: Tail) -> Flow[bool]:
+        """Whether an earlier try is what refused this one. Each record has a random number to know it by."""
+        log_id, records, at = attempt.before.log_id, list(attempt.records), attempt.before.context.position
+        # The session may have been through the archive since, and then the tail is a cold read under a longer id.
+        while records and tail.log_id and tail.log_id[:ID_BYTES] == log_id[:ID_BYTES]:
+            if tail.start <= at:
+                return list(tail.records[at - tail.start :][: len(records)]) == records
+            tail = yield partial(self.store.read, self.key, tail.log_id, at)
+        return False
+
+    def renew_beside(self, now: float, is_new: bool) -> Flow[None]:
+        """Renews what is stored beside the log. A log that `is_new` has nothing beside it yet."""
+        if self.renew is None or self.ttl is None:
+            self.cached.due = math.inf
+            return
+        self.cached.due = now + self.ttl * RENEW_AFTER
+        if not is_new:
+            try:
+                yield from self.renew(self)
+            except (StoreError, LogError):
+                # The call itself has succeeded, and must not be made again.
+                self.cached.due = now + min(self.ttl * RENEW_AFTER, 10)
+                self.stats.count("renewals_failed")
+
+    def _refresh(self, head: Head) -> Flow[Head]:
+        """The end of the log, which is `head` itself if that was not behind."""
+        position = head.context.position
+        tail = yield partial(self.store.read, self.key, head.log_id if position else None, position, self.ttl)
+        if (tail.log_id, tail.start, len(tail.records)) == (head.log_id if position else None, position, 0):
+            return head
+        return (yield from self._catch_up(head, tail))
+
+    def _load_all(self, log_id: bytes) -> Flow[Head]:
+        tail = yield partial(self.store.read, self.key, log_id, 0)
+        return (yield from self._catch_up(None, tail))
+
+    def _catch_up(self, head: Head | None, tail: Tail) -> Flow[Head]:
+        """Applies what the store returned. Callers use the result, since another thread may replace the cached head."""
+        if tail.log_id is None:
+            self.cached.state.clear()
+            return empty(self.engine)
+        if not tail.start:
+            context = self.engine.open(0)
+        elif tail.checkpoint is not None:
+            if (restored := self._restore(tail.checkpoint)) is None:
+                return (yield from self._load_all(tail.log_id))
+            context = restored
+        elif head is not None and head.log_id == tail.log_id:
+            context = head.context
+        else:
+            raise StoreError("the store broke its contract: it left out the start of a log, and gave no checkpoint")
+        if context.position != tail.start:
+            raise LogError(f"the log goes on from record {tail.start}, but its state is at {context.position}")
+        try:
+            self.cached.head = head = Head(tail.log_id, context.read(tail.records))
+        except _core.NeedsHistoryError:
+            return (yield from self._load_all(tail.log_id))
+        return head
+
+    def _restore(self, checkpoint: bytes) -> _core.Context | None:
+        """A checkpoint only repeats the records, so one that is damaged or from another release can be passed over."""
+        try:
+            return self.engine.restore(checkpoint)
+        except LogError:
+            self.stats.count("checkpoints_unreadable")
+            return None
+
+
+def _is_starting(log_id: bytes, context: _core.Context) -> bool:
+    """Whether a session is new, or has just come from the archive without its conversation."""
+    is_restored = len(log_id) > ID_BYTES and context.position == length_on_arrival(log_id)
+    return not context.position or (is_restored and not context.length)
+
+
+def _after(change: Change[object] | None, context: _core.Context) -> _core.Context:
+    """What a change would lead to."""
+    if change is None:
+        return context
+    draft = context.draft(None)
+    change(draft)
+    step = draft.commit(False)
+    return step[0] if step else context
+
+
+def _repeats(attempt: Attempt, add: Change[int]) -> bool:
+    before = attempt.before.context
+    try:
+        again, first = (c.messages(before.length, c.length) for c in (_after(add, before), attempt.after))
+    except (ContextError, _core.NeedsHistoryError):
+        return False
+    return again == first

@@ -1,0 +1,1 @@
+"""Runs the hooks in the background. A manager without hooks never imports this package, or asyncio."""

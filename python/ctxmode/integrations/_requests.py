@@ -1,0 +1,88 @@
+"""Turns a framework's whole history into a session's prompt, and says where each message of the prompt came from."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import takewhile
+from typing import Any, NamedTuple
+
+from ctxmode import ContextManager, Prompt
+from ctxmode._session.resolver import Name, Resolver
+from ctxmode.formats import _chat
+from ctxmode.formats._chat import Json
+
+
+class Kept(NamedTuple):
+    """A message of the prompt. `source` is its index in the history, or None if the session wrote it."""
+
+    message: Json
+    source: int | None
+    changed: bool
+
+
+@dataclass(frozen=True, repr=False)
+class Request:
+    """What a framework is about to send, as chat messages and tool schemas."""
+
+    name: Name | None
+    instructions: str | None
+    history: list[Json]
+    tools: list[Json]
+
+    @cached_property
+    def opening(self) -> list[Json]:
+        return list(takewhile(lambda message: message["role"] in _chat.SYSTEM_ROLES, self.history))
+
+    @property
+    def system(self) -> str:
+        return "\n\n".join(filter(None, [self.instructions, *map(_chat.text_of, self.opening)]))
+
+    @cached_property
+    def turns(self) -> list[Json]:
+        """The session gets the opening system messages apart, so that a change in them does not rewind the rest."""
+        return self.history[len(self.opening) :]
+
+    def kept(self, prompt: Prompt) -> list[Kept]:
+        """The framework sends its own instructions, so the prompt's system message is needed only if it has none."""
+        kept = [Kept(message, index, False) for index, message in enumerate(self.opening)]
+        instructed, seen = bool(self.system), set[int | None]()
+        for message, origin in zip(prompt.messages, prompt._core.origins(), strict=True):
+            # Parallel calls may be split among several replies. Only the first stands for the framework's message.
+            if origin is not None and origin not in seen:
+                kept.append(Kept(message, len(self.opening) + origin, message != self.turns[origin]))
+            elif not (instructed and message["role"] in _chat.SYSTEM_ROLES):
+                kept.append(Kept(message, None, True))
+            seen.add(origin)
+        return kept
+
+
+class Conversations:
+    """The conversations of one adapter. One without a name is recognised by its history."""
+
+    def __init__(self, manager: ContextManager, on_prompt: Callable[[Prompt], object] | None) -> None:
+        self._manager = manager
+        self._on_prompt = on_prompt
+        self._resolver = Resolver()
+
+    def fit(self, request: Request) -> list[Kept]:
+        with self._resolver.session_for(request.turns, request.name) as name:
+            session = self._manager.session(*name, **self._instructions(request))
+            session.sync(request.turns)
+            prompt = session.prompt()
+        return request.kept(self._reported(prompt))
+
+    async def afit(self, request: Request) -> list[Kept]:
+        with self._resolver.session_for(request.turns, request.name) as name:
+            session = self._manager.async_session(*name, **self._instructions(request))
+            await session.sync(request.turns)
+            prompt = await session.prompt()
+        return request.kept(self._reported(prompt))
+
+    def _instructions(self, request: Request) -> dict[str, Any]:
+        # With None the session would keep the instructions of the agent before this one.
+        return {"system": request.system or self._manager.settings.system or "", "tools": request.tools}
+
+    def _reported(self, prompt: Prompt) -> Prompt:
+        if self._on_prompt:
+            self._on_prompt(prompt)
+        return prompt

@@ -1,0 +1,234 @@
+//! Format 2, which this release writes.
+//!
+//! A later release may add an event, or a field that is left out while it is empty, without a new format. An older
+//! reader then refuses only the logs that use it. Any other change needs a new module beside this one.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use super::StoredSettings;
+use super::format1::{Cause, Change, Layer, Note, Plan, Request, Rule, Slot, Strategy, Usage};
+use super::stored::{Stored, Written, is_default, store_all, stored_struct};
+use crate::message::{Fields, Json, Message};
+use crate::state::TrimmedList;
+use crate::{digest, model, settings, state};
+
+stored_struct!(Header for StoredSettings { fingerprint: u64, model: Model, settings: Settings });
+stored_struct!(Model for model::ModelSource {
+    name: String,
+    #[serde(default, skip_serializing_if = "is_default")]
+    chat_template: Option<String>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    template_args: Fields,
+});
+stored_struct!(
+    /// Every setting that is added here must be left out while it is not set.
+    Settings for settings::Settings {
+        budget: usize,
+        strategy: Strategy,
+        high_watermark: f64,
+        low_watermark: f64,
+        defuse: bool,
+        #[serde(default, skip_serializing_if = "is_default")]
+        system: Option<String>,
+        #[serde(default, skip_serializing_if = "is_default")]
+        tools: Vec<Json>,
+        #[serde(default, skip_serializing_if = "is_default")]
+        max_rounds: Option<u32>,
+        #[serde(default, skip_serializing_if = "is_default")]
+        summary_tokens: Option<usize>,
+        #[serde(default, skip_serializing_if = "is_default")]
+        slot_tokens: Option<usize>,
+        #[serde(default, skip_serializing_if = "is_default")]
+        recall_tokens: Option<usize>,
+        #[serde(default, skip_serializing_if = "is_default")]
+        tool_result_tokens: Option<usize>,
+        #[serde(default, skip_serializing_if = "is_default")]
+        tool_fields: BTreeMap<String, Vec<String>>,
+        #[serde(default, skip_serializing_if = "is_default")]
+        media_tokens: Option<usize>,
+        #[serde(default, skip_serializing_if = "is_default")]
+        strip_reasoning: Option<bool>,
+        #[serde(default, skip_serializing_if = "is_default")]
+        clean: bool,
+        #[serde(default, skip_serializing_if = "is_default")]
+        redact: Vec<String>,
+        #[serde(default, skip_serializing_if = "is_default")]
+        redact_patterns: Vec<(String, String)>,
+        #[serde(default, skip_serializing_if = "Vec::is_empty")]
+        slots: Vec<Slot>,
+        #[serde(default, skip_serializing_if = "Vec::is_empty")]
+        rules: Vec<Rule>,
+    }
+);
+
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Event {
+    Open(i64),
+    Layer(Layer),
+    Add(Message),
+    AddShortened(Message, Arc<str>),
+    Slot(Change),
+    Note(Note),
+    Compact(Cause, Window),
+    Break(Cause),
+    Plan(Plan),
+    Summary(Plan, Option<Arc<str>>),
+    Serve(Request),
+    Usage(Usage),
+    Rewind(usize),
+    Reset,
+}
+
+impl Stored for Event {
+    type Working = state::Event;
+
+    fn load(self) -> state::Event {
+        use state::Event as Working;
+        match self {
+            Self::Open(clock) => Working::Open(clock),
+            Self::Layer(layer) => Working::Instructions(layer.load().into()),
+            Self::Add(message) => Working::Add(message),
+            Self::AddShortened(message, short) => Working::AddShortened(message, short),
+            Self::Slot(change) => Working::Slot(change.load()),
+            Self::Note(note) => Working::Note(note.load()),
+            Self::Compact(cause, window) => Working::Compact(cause.load(), window.load().into()),
+            Self::Break(cause) => Working::Break(cause.load()),
+            Self::Plan(plan) => Working::SummaryRequest(plan.load()),
+            Self::Summary(plan, text) => Working::Summary(plan.load(), text),
+            Self::Serve(request) => Working::Serve(request.load()),
+            Self::Usage(usage) => Working::Usage(usage.load()),
+            Self::Rewind(length) => Working::Rewind(length),
+            Self::Reset => Working::Reset,
+        }
+    }
+}
+
+impl Written for Event {
+    fn store(working: &state::Event) -> Self {
+        use state::Event as Working;
+        match working {
+            Working::Open(clock) => Self::Open(*clock),
+            Working::Instructions(instructions) => Self::Layer(Layer::store(instructions)),
+            Working::Add(message) => Self::Add(message.clone()),
+            Working::AddShortened(message, short) => Self::AddShortened(message.clone(), short.clone()),
+            Working::Slot(change) => Self::Slot(Change::store(change)),
+            Working::Note(note) => Self::Note(Note::store(note)),
+            Working::Compact(cause, window) => Self::Compact(Cause::store(cause), Window::store(window)),
+            Working::Break(cause) => Self::Break(Cause::store(cause)),
+            Working::SummaryRequest(request) => Self::Plan(Plan::store(request)),
+            Working::Summary(request, text) => Self::Summary(Plan::store(request), text.clone()),
+            Working::Serve(request) => Self::Serve(Request::store(request)),
+            Working::Usage(usage) => Self::Usage(Usage::store(usage)),
+            Working::Rewind(length) => Self::Rewind(*length),
+            Working::Reset => Self::Reset,
+        }
+    }
+}
+
+stored_struct!(Window for state::Window {
+    start: usize,
+    pinned: Vec<usize>,
+    masked: usize,
+    kept: usize,
+    cap: Option<usize>,
+    slots: String,
+    summary: String,
+    digest: digest::Digest,
+});
+
+stored_struct!(Checkpoint for super::Checkpoint { position: usize, millis: i64, request: Request, settings: u64, state: State });
+
+#[derive(Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct State {
+    clock: i64,
+    layer: Layer,
+    /// How many items are only in the log, and those after them.
+    history: (u32, Vec<Entry>),
+    journal: (u32, Vec<Logged>),
+    lead: Vec<Entry>,
+    pinned: Vec<Entry>,
+    turn: u32,
+    open_calls: Vec<OpenCall>,
+    slots: Vec<Change>,
+    changes_told: usize,
+    window: Window,
+    notes: Vec<Note>,
+    epoch: u32,
+    cause: Cause,
+    served: usize,
+    in_use: bool,
+    stale: Option<Cause>,
+    usage: Option<Usage>,
+    asked: usize,
+    plans: Vec<Plan>,
+    written: Vec<Summary>,
+}
+
+stored_struct!(Entry for state::Entry { message: Message, turn: u32, call: Option<Call>, short: Option<Arc<str>> });
+stored_struct!(Call for state::Call { message: u32, place: u16 });
+stored_struct!(OpenCall for state::OpenCall { id: Arc<str>, call: Call });
+stored_struct!(Logged for state::TimedChange { change: Change, millis: i64 });
+stored_struct!(Summary for state::WrittenSummary { plan as request: Plan, text: Arc<str> });
+
+impl Stored for State {
+    type Working = state::State;
+
+    fn load(self) -> state::State {
+        state::State {
+            clock: self.clock,
+            instructions: self.layer.load().into(),
+            history: TrimmedList::new(self.history.0, self.history.1.load()),
+            journal: TrimmedList::new(self.journal.0, self.journal.1.load()),
+            lead: self.lead.load().into_iter().collect(),
+            pinned: self.pinned.load().into(),
+            turn: self.turn,
+            open_calls: self.open_calls.load().into(),
+            slots: self.slots.load().into_iter().collect(),
+            changes_told: self.changes_told,
+            window: self.window.load().into(),
+            notes: self.notes.load().into_iter().collect(),
+            epoch: self.epoch,
+            cause: self.cause.load(),
+            served: self.served,
+            in_use: self.in_use,
+            stale: self.stale.load(),
+            usage: self.usage.load(),
+            asked: self.asked,
+            awaited: self.plans.load().into(),
+            written: self.written.load().into(),
+        }
+    }
+}
+
+impl Written for State {
+    fn store(state: &state::State) -> Self {
+        Self {
+            clock: state.clock,
+            layer: Layer::store(&state.instructions),
+            history: (state.history.skipped(), store_all(state.history.at_hand())),
+            journal: (state.journal.skipped(), store_all(state.journal.at_hand())),
+            lead: store_all(&state.lead),
+            pinned: store_all(&state.pinned),
+            turn: state.turn,
+            open_calls: store_all(&state.open_calls),
+            slots: state.slots.entries().map(Change::store).collect(),
+            changes_told: state.changes_told,
+            window: Window::store(&state.window),
+            notes: store_all(&state.notes),
+            epoch: state.epoch,
+            cause: Cause::store(&state.cause),
+            served: state.served,
+            in_use: state.in_use,
+            stale: Written::store(&state.stale),
+            usage: Written::store(&state.usage),
+            asked: state.asked,
+            plans: store_all(&state.awaited),
+            written: store_all(&state.written),
+        }
+    }
+}

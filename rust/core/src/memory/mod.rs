@@ -1,0 +1,249 @@
+//! The store that keeps logs in this process's memory.
+//!
+//! It follows the same contract as the stores of the Python package: an append succeeds only at the end of the log
+//! that the caller knows, and a log lives for some time after its last use. It is bounded, and at the bound it refuses
+//! a write rather than drop a log that is in use. Each call first frees what has expired, so it needs no thread.
+
+mod records;
+#[cfg(test)]
+mod tests;
+
+use std::collections::{BTreeSet, HashMap};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use parking_lot::{Mutex, MutexGuard};
+use xxhash_rust::xxh3::Xxh3DefaultBuilder;
+
+use crate::error::{Error, Result};
+use records::Records;
+
+/// What a log and a record are charged beyond their own bytes.
+const LOG_COST: usize = 600;
+const RECORD_COST: usize = 8;
+
+/// The name of a log. The parts are bytes, because Python's strings are not all valid Unicode.
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Key {
+    pub namespace: Box<[u8]>,
+    pub user: Box<[u8]>,
+    pub session: Box<[u8]>,
+    pub kind: Box<[u8]>,
+}
+
+impl Key {
+    fn cost(&self) -> usize {
+        LOG_COST + self.namespace.len() + self.user.len() + self.session.len() + self.kind.len()
+    }
+}
+
+/// A log's records from position `start` to its end. Without an id there is no such log.
+#[derive(Debug, Default, PartialEq)]
+pub struct Tail {
+    pub log_id: Option<Arc<[u8]>>,
+    pub start: usize,
+    pub records: Vec<Vec<u8>>,
+    /// Stands for the records before `start`.
+    pub checkpoint: Option<Vec<u8>>,
+}
+
+struct Log {
+    id: Arc<[u8]>,
+    /// The first record is the settings, which most logs share, so it is kept apart and only once.
+    first: Arc<[u8]>,
+    rest: Records,
+    /// The bytes of `rest` before compression, and of the checkpoint.
+    size: usize,
+    /// With the number of records that it stands for.
+    checkpoint: Option<(usize, Vec<u8>)>,
+    expires: Option<Instant>,
+    /// The time of this log's entry in the queue, which is never after `expires`.
+    queued: Option<Instant>,
+}
+
+impl Log {
+    fn len(&self) -> usize {
+        1 + self.rest.len()
+    }
+
+    fn tail(&self, start: usize, checkpoint: Option<Vec<u8>>) -> Result<Tail> {
+        let mut records = Vec::from_iter((start == 0).then(|| self.first.to_vec()));
+        self.rest.read(start.saturating_sub(1), |record| records.push(record.to_vec()))?;
+        Ok(Tail { log_id: Some(self.id.clone()), start, records, checkpoint })
+    }
+
+    /// A longer life leaves the queue alone: an entry that comes up too early is put back then.
+    fn expire_at(&mut self, expires: Option<Instant>, key: &Arc<Key>, queue: &mut Queue) {
+        self.expires = expires;
+        if let Some(expires) = expires.filter(|&expires| self.queued.is_none_or(|queued| expires < queued)) {
+            if let Some(queued) = self.queued.replace(expires) {
+                queue.remove(&(queued, key.clone()));
+            }
+            queue.insert((expires, key.clone()));
+        }
+    }
+}
+
+type Queue = BTreeSet<(Instant, Arc<Key>)>;
+
+#[derive(Default)]
+struct Tables {
+    logs: HashMap<Arc<Key>, Log>,
+    /// Each distinct first record, with the number of logs that have it.
+    firsts: HashMap<Arc<[u8]>, usize, Xxh3DefaultBuilder>,
+    queue: Queue,
+    used: usize,
+}
+
+pub struct MemoryStore {
+    limit: usize,
+    tables: Mutex<Tables>,
+}
+
+/// The store at one moment, for one call. It holds the store's lock.
+pub struct Locked<'a> {
+    tables: MutexGuard<'a, Tables>,
+    limit: usize,
+    now: Instant,
+}
+
+impl MemoryStore {
+    /// `limit` is the most bytes that the logs may have, counted before compression.
+    pub fn new(limit: usize) -> Self {
+        Self { limit, tables: Mutex::default() }
+    }
+
+    pub fn at(&self, now: Instant) -> Locked<'_> {
+        let mut tables = self.tables.lock();
+        while tables.queue.first().is_some_and(|(due, _)| *due <= now) {
+            let Tables { logs, queue, .. } = &mut *tables;
+            let Some((_, key)) = queue.pop_first() else { break };
+            match logs.get_mut(&key).filter(|log| log.expires.is_none_or(|expires| expires > now)) {
+                Some(log) => {
+                    log.queued = None;
+                    log.expire_at(log.expires, &key, queue);
+                }
+                None => tables.remove(&key),
+            }
+        }
+        Locked { tables, limit: self.limit, now }
+    }
+}
+
+impl Tables {
+    fn remove(&mut self, key: &Key) {
+        let Some((key, log)) = self.logs.remove_entry(key) else { return };
+        self.used -= key.cost() + log.size;
+        if let Some(queued) = log.queued {
+            self.queue.remove(&(queued, key));
+        }
+        match self.firsts.get_mut(&log.first) {
+            Some(sharers @ 2..) => *sharers -= 1,
+            _ => self.used -= self.firsts.remove(&log.first).map_or(0, |_| log.first.len()),
+        }
+        // A hash table gives no memory back by itself.
+        if self.logs.len() < self.logs.capacity() / 8 {
+            self.logs.shrink_to(self.logs.len() * 2);
+            self.firsts.shrink_to(self.firsts.len() * 2);
+        }
+    }
+
+    /// Makes a log of its first record alone.
+    fn create(&mut self, key: &Arc<Key>, id: &[u8], first: &[u8]) {
+        let known = self.firsts.get_key_value(first).map(|(first, _)| first.clone());
+        self.used += key.cost() + if known.is_some() { 0 } else { first.len() };
+        let first = known.unwrap_or_else(|| first.into());
+        *self.firsts.entry(first.clone()).or_default() += 1;
+        let rest = Records::default();
+        let log = Log { id: id.into(), first, rest, size: 0, checkpoint: None, expires: None, queued: None };
+        self.logs.insert(key.clone(), log);
+    }
+}
+
+impl Locked<'_> {
+    /// Appends if the log has this id and exactly `position` records, or at position 0 if there is no log. Says whether
+    /// that was so. Without records it only asks, and creates nothing.
+    pub fn append(
+        &mut self,
+        key: &Arc<Key>,
+        log_id: &[u8],
+        position: usize,
+        records: &[&[u8]],
+        ttl: Option<Duration>,
+        checkpoint: Option<&[u8]>,
+    ) -> Result<bool> {
+        let rest = match (position, records) {
+            (0, _) if self.tables.logs.contains_key(key) => return Ok(false),
+            (0, []) => return Ok(true),
+            (0, [first, rest @ ..]) => {
+                self.tables.create(key, log_id, first);
+                rest
+            }
+            _ => records,
+        };
+        let Tables { logs, queue, used, .. } = &mut *self.tables;
+        let Some(log) = logs.get_mut(key).filter(|log| *log.id == *log_id && log.len() == position.max(1)) else {
+            return Ok(false);
+        };
+        let replaced = checkpoint.and(log.checkpoint.as_ref()).map_or(0, |(_, old)| old.len());
+        let added = rest.iter().map(|record| record.len() + RECORD_COST).chain(checkpoint.map(<[u8]>::len));
+        let size = log.size - replaced + added.sum::<usize>();
+        let needed = *used - log.size + size;
+        if needed > self.limit {
+            if position == 0 {
+                self.tables.remove(key);
+            }
+            return Err(Error::MemoryFull { needed, limit: self.limit });
+        }
+        (*used, log.size) = (needed, size);
+        rest.iter().for_each(|record| log.rest.push(record));
+        if let Some(checkpoint) = checkpoint {
+            log.checkpoint = Some((log.len(), checkpoint.to_vec()));
+        }
+        log.expire_at(ttl.and_then(|ttl| self.now.checked_add(ttl)), key, queue);
+        Ok(true)
+    }
+
+    /// The records from `position`, if the log has this id and that many. Otherwise its checkpoint and the records after
+    /// that, or all of them if it has no checkpoint. With a `ttl`, the log lives that long from now.
+    pub fn read(&mut self, key: &Arc<Key>, id: Option<&[u8]>, position: usize, ttl: Option<Duration>) -> Result<Tail> {
+        match self.renewed(key, ttl) {
+            None => Ok(Tail::default()),
+            Some(log) if id == Some(&log.id) && position <= log.len() => log.tail(position, None),
+            Some(log) => log.checkpoint.clone().map_or_else(|| log.tail(0, None), |(at, it)| log.tail(at, Some(it))),
+        }
+    }
+
+    /// Like `read`, but a caller that is not in step with the log gets all its records and never a checkpoint.
+    pub fn since(&mut self, key: &Arc<Key>, id: &[u8], position: usize, ttl: Option<Duration>) -> Result<Tail> {
+        let Some(log) = self.renewed(key, ttl) else { return Ok(Tail::default()) };
+        log.tail(if *id == *log.id && position <= log.len() { position } else { 0 }, None)
+    }
+
+    /// Deletes the log, provided that it has the id and the length that are given. Says whether it did.
+    pub fn delete(&mut self, key: &Key, id: Option<&[u8]>, length: Option<usize>) -> bool {
+        let agrees = |log: &Log| id.is_none_or(|id| *id == *log.id) && length.is_none_or(|length| length == log.len());
+        let is_deleted = self.tables.logs.get(key).is_some_and(agrees);
+        if is_deleted {
+            self.tables.remove(key);
+        }
+        is_deleted
+    }
+
+    /// The logs of a namespace or of one user in it, or only those of them that expire `within` some time.
+    pub fn keys(&self, namespace: &[u8], user: Option<&[u8]>, within: Option<Duration>) -> Vec<Arc<Key>> {
+        let limit = within.and_then(|within| self.now.checked_add(within));
+        let is_due = |log: &Log| limit.is_none_or(|limit| log.expires.is_some_and(|expires| expires <= limit));
+        let is_theirs = |key: &Key| *key.namespace == *namespace && user.is_none_or(|user| *user == *key.user);
+        self.tables.logs.iter().filter(|(key, log)| is_theirs(key) && is_due(log)).map(|(key, _)| key.clone()).collect()
+    }
+
+    fn renewed(&mut self, key: &Arc<Key>, ttl: Option<Duration>) -> Option<&Log> {
+        let Tables { logs, queue, .. } = &mut *self.tables;
+        let log = logs.get_mut(key)?;
+        if let Some(ttl) = ttl {
+            log.expire_at(self.now.checked_add(ttl), key, queue);
+        }
+        Some(log)
+    }
+}

@@ -1,0 +1,33 @@
+//! What can happen to a session.
+//!
+//! An event holds its outcome and not just its cause. A compaction, for one, holds the very text of its summary. So
+//! replaying a log needs no settings, and gives the same prompts after the rules that made them have changed.
+
+use std::sync::Arc;
+
+use super::{Cause, Instructions, Note, Request, SummaryRequest, Usage, Window};
+use crate::message::Message;
+use crate::slots::Change;
+
+#[derive(Clone)]
+pub enum Event {
+    /// The session begins, or goes on under other settings. Templates see this local time, in seconds, from now on.
+    Open(i64),
+    Instructions(Arc<Instructions>),
+    Add(Message),
+    /// A tool result, and the shorter text that prompts show for it.
+    AddShortened(Message, Arc<str>),
+    Slot(Change),
+    Note(Note),
+    Compact(Cause, Arc<Window>),
+    /// The prompt cannot extend the one before, though nothing is evicted.
+    Break(Cause),
+    SummaryRequest(SummaryRequest),
+    /// The answer to a request. It has no text if the summarizer failed or the guard refused it.
+    Summary(SummaryRequest, Option<Arc<str>>),
+    Serve(Request),
+    Usage(Usage),
+    /// Only this many messages are kept.
+    Rewind(usize),
+    Reset,
+}

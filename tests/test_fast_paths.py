@@ -1,0 +1,122 @@
+"""A turn costs what is new in it, on real models and through every door. Work is counted, and nothing is timed."""
+
+import asyncio
+import sys
+from collections import Counter
+from contextlib import contextmanager
+
+import models
+import pytest
+from chat import TOOLS, assistant, calls, play, result, rounds, user
+from frameworks import FRAMEWORKS
+from provider import Provider
+
+from ctxmode import ContextManager, TemplateError, _core
+
+
+@contextmanager
+def counted():
+    work, before = Counter(), _core.work()
+    yield work
+    work.update({name: amount - before[name] for name, amount in _core.work().items()})
+
+
+@contextmanager
+def traced():
+    """The calls into the core, and the Python functions that run."""
+    seen = {"c_call": [], "call": []}
+
+    def note(frame, event, function):
+        if event == "call":
+            seen[event].append(frame.f_code.co_name)
+        elif event == "c_call" and type(getattr(function, "__self__", None)).__module__ == _core.__name__:
+            seen[event].append(function.__name__)
+
+    sys.setprofile(note)
+    try:
+        yield seen
+    finally:
+        sys.setprofile(None)
+
+
+@pytest.mark.parametrize("mode", ["session", "stateless"])
+def test_add_sync_and_prompt_each_cross_into_the_core_once(mode):
+    session = ContextManager().session(mode=mode)
+    history = rounds(3)
+    session.add(history[0])
+    session.prompt()
+    with traced() as seen:
+        session.add(history[1])
+        session.sync(history)
+        session.prompt()
+    assert seen["c_call"] == ["add", "sync", "prompt"]
+    assert len(seen["call"]) < 16
+
+
+@pytest.mark.parametrize("model", [models.SMOLLM, models.qwen()], ids=["smollm", "qwen"])
+def test_a_plain_turn_renders_nothing_and_encodes_only_itself_with_the_fast_tokenizer(model):
+    session = ContextManager(model, budget=10**6, system="Be brief.").session()
+    *history, reply, question, _ = rounds(120)
+    list(play(session, history))
+    with counted() as work:
+        session.add(reply, question)
+        session.prompt()
+    assert 0 < work.pop("encoded_bytes") < 400
+    assert +work == {"presented_messages": 2}
+
+
+def rendered_for_a_step(name, with_tools):
+    """How many messages the template is run on for one more step after about 200, or None if it refuses them."""
+    manager = ContextManager(models.qwen(), chat_template=models.template(name), budget=10**6, tools=TOOLS * with_tools)
+    step = (
+        (lambda n: [calls(f"c{n}"), result(f"c{n}")]) if with_tools else (lambda n: [assistant("Yes."), user(f"{n}?")])
+    )
+    session = manager.session()
+    try:
+        session.add(user("Go."), *(message for number in range(100) for message in step(number)))
+        session.prompt()
+        with counted() as work:
+            session.add(*step(100))
+            session.prompt()
+    except TemplateError:
+        return None
+    return work["rendered_messages"]
+
+
+@pytest.mark.parametrize(("with_tools", "most"), [(False, 17), (True, 35)])
+def test_few_real_templates_are_rendered_whole(with_tools, most):
+    names = sorted(file.stem for file in models.templates().iterdir())
+    whole = [name for name in names if (rendered_for_a_step(name, with_tools) or 0) > 200]
+    assert len(names) == 108
+    assert len(whole) <= most, whole
+
+
+def test_a_worker_that_is_behind_reads_and_encodes_only_what_it_missed(tmp_path):
+    settings = {"store": f"sqlite:///{tmp_path}/db?synchronous=normal", "budget": 10**6}
+    with ContextManager(models.qwen(), **settings) as one, ContextManager(models.qwen(), **settings) as other:
+        list(play(one.session("u", "s"), rounds(100)[:-1]))
+        list(play(other.session("u", "s"), [assistant("Yes."), user("And then?")]))
+        with counted() as work:
+            list(play(one.session("u", "s"), [assistant("Nothing."), user("Thanks.")]))
+    assert (work["replayed_records"], work["presented_messages"]) == (3, 4)
+    assert work["encoded_bytes"] < 400
+
+
+@pytest.mark.parametrize("framework", FRAMEWORKS)
+def test_a_plain_turn_through_an_adapter_renders_nothing(framework):
+    adapter, agent = FRAMEWORKS[framework]
+    rendered = []
+    fit = adapter(
+        ContextManager(models.qwen(), budget=10**5),
+        on_prompt=lambda _: rendered.append(_core.work()["rendered_messages"]),
+    )
+
+    async def main(url):
+        async with agent("chat", url, fit) as ask:
+            history = ()
+            for turn in range(16):
+                history = await ask(f"Question {turn}.", history)
+
+    with Provider(0) as provider:
+        asyncio.run(main(provider.url))
+    assert rendered[-1] == rendered[-4]
