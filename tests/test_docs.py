@@ -2,17 +2,15 @@
 
 import dataclasses
 import re
-import sys
-import types
 from urllib.parse import unquote, urlsplit
 
 import pytest
+from manual import FENCE
 from models import ROOT
 
 from ctxmode import Settings
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-FENCE = re.compile(r"^(?P<unrun><!-- not run -->\s*)?^```(?P<language>\w*)\n(?P<code>.*?)^```$", re.M | re.S)
 LINK = re.compile(r"\]\(([^)\s]+)\)")
 
 each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
@@ -34,18 +32,14 @@ def resolves(page, link):
 
 
 @each_page
-def test_examples_run(page, tmp_path, monkeypatch):
-    # A real module, because dataclasses and pickle look a class's module up by name.
-    module = types.ModuleType("manual")
-    monkeypatch.setitem(sys.modules, module.__name__, module)
-    monkeypatch.chdir(tmp_path)
+def test_examples_run(page, run_example):
     text = page.read_text("utf-8")
     for block in FENCE.finditer(text):
         if block["language"] == "python":
             # Padded, so that a traceback shows the page's own lines.
             code = compile("\n" * text.count("\n", 0, block.start("code")) + block["code"], page, "exec")
             if not block["unrun"]:
-                exec(code, vars(module))
+                run_example(code)
 
 
 @each_page
