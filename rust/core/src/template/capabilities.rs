@@ -1,11 +1,14 @@
-//! What a template or a provider does not accept. A template is asked by rendering small conversations.
+//! Describes which conversations a template or a provider accepts, so that prompts can avoid the others.
+//!
+//! Some templates raise an error on two user messages in a row, for example, and some silently drop a system message.
+//! Templates do not declare such limits, so they are found by rendering small conversations.
 
 use serde_json::json;
 
 use super::{Request, Template, value};
 use crate::message::{Content, Json, Message, Role, is_text, text_part};
 
-/// Each flag is false where the prompt must avoid the thing that it names.
+/// Each flag is true if the thing that it names is accepted, and false if the prompt must avoid it.
 #[derive(Debug, Clone)]
 pub struct Capabilities {
     pub system: bool,
@@ -18,18 +21,19 @@ pub struct Capabilities {
     pub user_after_result: bool,
     pub assistant_after_result: bool,
     pub empty_content: bool,
-    /// A call with both text and reasoning.
+    /// A tool call message that has both text and reasoning.
     pub text_with_reasoning: bool,
     pub parallel_calls: bool,
     pub any_call_id: bool,
     pub any_arguments: bool,
-    /// Null content without a call, and arguments as an object. Templates take both, and providers' APIs neither.
+    /// Null content in a message without a tool call, and call arguments given as an object. Templates accept both, and
+    /// providers' APIs accept neither.
     pub loose_forms: bool,
-    /// Arguments as a dict, and not as the text that they came in.
+    /// Whether the template is given call arguments as a dict, instead of the JSON text that they arrived as.
     pub parsed_arguments: bool,
-    /// By role: content as a string.
+    /// Whether content may be a string, indexed by role.
     pub text: [bool; 5],
-    /// By role: content as a list of parts.
+    /// Whether content may be a list of parts, indexed by role.
     pub parts: [bool; 5],
 }
 
@@ -58,7 +62,7 @@ impl Default for Capabilities {
     }
 }
 
-/// An id of the one form that every known template takes.
+/// A call id of nine letters and digits, the only form that every known template accepts.
 const ID: &str = "a1b2c3d4e";
 const ARGUMENTS: &str = r#"{"key": "value"}"#;
 
@@ -93,6 +97,7 @@ impl Probe<'_> {
         self.template.render_values(&Request::new(messages, &tools, 0), values.collect()).ok()
     }
 
+    /// Renders with content as a string, except for the roles that are known to need parts.
     fn render_usual(&self, messages: &[Message]) -> Option<String> {
         self.render(messages, |role| !self.accepts.text[role as usize])
     }
@@ -103,13 +108,15 @@ impl Probe<'_> {
         self.render_usual(&messages).is_some_and(|text| messages.iter().all(|message| text.contains(&*message.text())))
     }
 
+    /// Renders a user message, these calls and their results, followed by messages with the roles in `then`.
     fn with_calls(&self, calls: &[(&str, &str)], then: &[Role]) -> Option<String> {
         let results = calls.iter().map(|(id, _)| Message::result(id, "result"));
         let opening = [Message::plain(Role::User, "request"), sample_calls(calls)];
         self.render_usual(&opening.into_iter().chain(results).chain(conversation(then)).collect::<Vec<_>>())
     }
 
-    /// Whether the text of a `role` message shows, and not as a printed list, when it is given in this form.
+    /// Whether the template accepts the content of a `role` message in this form. The text must appear in the output,
+    /// and not as part of a printed list.
     fn takes(&self, role: Role, as_parts: bool) -> bool {
         let messages = match role {
             Role::User => conversation(&[role]),
@@ -138,7 +145,7 @@ fn conversation(roles: &[Role]) -> Vec<Message> {
     roles.iter().enumerate().map(|(index, &role)| Message::plain(role, &format!("probe{index}x"))).collect()
 }
 
-fn thoughtful_call() -> [Message; 3] {
+fn call_with_reasoning() -> [Message; 3] {
     let mut call = sample_calls(&[(ID, ARGUMENTS)]);
     call.content = Content::Text("text".into());
     call.rest_mut().insert("reasoning_content".into(), "thought".into());
@@ -146,7 +153,7 @@ fn thoughtful_call() -> [Message; 3] {
 }
 
 impl Capabilities {
-    /// The message with a role, and content as a string or as parts, in the form that is accepted.
+    /// Converts the message's role, and its content between a string and parts, to a form that is accepted.
     pub fn in_accepted_form(&self, mut message: Message) -> Message {
         if message.role == Role::Developer && !self.developer {
             message.role = Role::System;
@@ -164,6 +171,7 @@ impl Capabilities {
         message
     }
 
+    /// Finds a template's capabilities by rendering small conversations.
     pub fn of(template: &Template) -> Self {
         use Role::{Assistant, Developer, System, Tool, User};
         let mut probe = Probe { template, accepts: Self::default() };
@@ -176,7 +184,8 @@ impl Capabilities {
             probe.accepts.text[role as usize] = !parts || probe.takes(role, false);
             probe.accepts.parts[role as usize] = parts;
         }
-        // Where even the usual form fails, another form is no remedy, and the template's own error should surface.
+        // If even an ordinary conversation fails, reshaping the prompt will not help. The flags then stay true, so that
+        // the caller sees the template's own error.
         let chats = probe.shows(&[User, Assistant, User]);
         let shows = |roles: &[Role]| !chats || probe.shows(roles);
         let one_call = probe.with_calls(&[(ID, ARGUMENTS)], &[]);
@@ -198,7 +207,7 @@ impl Capabilities {
             assistant_after_result: calls(&[(ID, ARGUMENTS)], &[Assistant, User]),
             empty_content: !chats
                 || probe.render_usual(&[User, Assistant, User].map(|role| Message::plain(role, ""))).is_some(),
-            text_with_reasoning: one_call.is_none() || probe.render_usual(&thoughtful_call()).is_some(),
+            text_with_reasoning: one_call.is_none() || probe.render_usual(&call_with_reasoning()).is_some(),
             parallel_calls: one_call
                 .as_ref()
                 .is_none_or(|one| two_calls.is_some_and(|two| values(&two) >= values(one))),

@@ -36,7 +36,7 @@ pub fn environment() -> Result<Environment<'static>, Error> {
     env.add_filter("indent", indent);
     env.add_filter("e", escape);
     env.add_filter("escape", escape);
-    // Its layout is not Python's, and an error is better than other tokens.
+    // minijinja's `pprint` lays values out differently from Python's. An error is better than the wrong tokens.
     env.remove_filter("pprint");
     env.add_filter("trim", |value: &Value, chars: Option<&str>| strip(&string(value), "strip", chars));
     for name in ["length", "count"] {
@@ -78,12 +78,13 @@ fn escape(value: &Value) -> Value {
     Value::from_safe_string(entities.iter().fold(python::to_str(value), |text, (sign, name)| text.replace(sign, name)))
 }
 
+/// An argument given either by position or by name. `none` and undefined count as not given.
 fn argument(positional: &[Value], named: &Kwargs, index: usize, name: &str) -> Option<Value> {
     let given = positional.get(index).cloned().or_else(|| named.get::<Value>(name).ok());
     given.filter(|value| !value.is_none() && !value.is_undefined())
 }
 
-/// A number of spaces, or the text itself.
+/// The indentation that a `width` argument asks for: that many spaces for a number, or else the string itself.
 fn margin(width: Value) -> String {
     width.as_usize().map_or_else(|| width.to_string(), |spaces| " ".repeat(spaces.min(256)))
 }
@@ -128,7 +129,7 @@ fn strip(value: &Value, method: &str, chars: Option<&str>) -> Value {
     if stripped.len() == text.len() { value.clone() } else { stripped.into() }
 }
 
-/// Python's methods, where `pycompat` lacks one or differs.
+/// Implements the Python methods that `pycompat` lacks or implements differently.
 fn method(state: &mut State, value: &Value, name: &str, args: &[Value]) -> Result<Value, Error> {
     let list = |items: Vec<&str>| Value::from(items.into_iter().map(Value::from).collect::<Vec<_>>());
     let missing = || invalid("the value was not found");

@@ -1,8 +1,13 @@
-//! Spares a plain turn the template altogether.
+//! Writes turns of plain text into the prompt without running the template.
 //!
-//! For text that the template only copies, what a turn does to the prompt depends on the skeleton's roles alone: it
-//! drops a constant ending and writes the new texts between constant pieces. That frame is learned once, by rendering
-//! probes that any change to a text would alter, and serves every session with the same preamble.
+//! With ChatML, adding an answer and a question always appends the answer, `<|im_end|>\n<|im_start|>user\n`, the
+//! question, and another constant. Some templates first remove a constant ending. These constants are a *frame*. As
+//! long as the template only copies the texts, the frame depends only on the roles in the skeleton and of the new
+//! messages.
+//!
+//! A frame is learned once by rendering *probes*, which are made-up texts that any trimming, escaping or change of case
+//! would alter. It is learned with short probes and with long ones, and used only if both agree. It then serves every
+//! session that has the same preamble.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -20,12 +25,13 @@ const MAX_FRAMES: usize = 1024;
 /// Private-use characters that open and close a probe.
 const OPEN: char = '\u{f8f0}';
 const CLOSE: char = '\u{f8f1}';
+/// Characters that a template might transform. A probe has all those that the template does not test for.
 const SAMPLES: [&str; 17] =
     ["aB", "Cd", " ", "  ", "\n", "\n\n", "\r\n", "\t", "\"", "'", "\\", "<", "&", "é", "中", "7", "."];
 
-/// Tells the texts that a template cannot tell from a probe.
+/// Recognises the texts that a template will treat exactly as it treats a probe, by copying them unchanged.
 pub struct CopiedText {
-    /// Every constant that the template holds against a message's text.
+    /// Searches for every constant that the template compares with a message's text.
     needles: AhoCorasick,
     constants: BTreeSet<String>,
     sample: String,
@@ -38,14 +44,16 @@ impl CopiedText {
         let needles = AhoCorasick::builder().ascii_case_insensitive(true).build(&constants).ok()?;
         let sample = SAMPLES.iter().filter(|sample| !needles.is_match(sample)).copied().collect::<Vec<_>>().join("·");
         let copied = Self { needles, constants, sample, reads_clock };
-        copied.takes(&copied.probe(0, 2)).then_some(copied)
+        copied.is_only_copied(&copied.probe(0, 2)).then_some(copied)
     }
 
+    /// A probe that is unique to the message at `place`. `repeats` sets its length.
     pub fn probe(&self, place: usize, repeats: usize) -> String {
         format!("{OPEN}{}{}{CLOSE}", "·".repeat(place), self.sample.repeat(repeats))
     }
 
-    fn takes(&self, text: &str) -> bool {
+    /// Whether none of the template's trimming or comparisons could treat `text` differently from a probe.
+    fn is_only_copied(&self, text: &str) -> bool {
         text.chars().nth(1).is_some()
             && !text.starts_with(is_space)
             && !text.ends_with(is_space)
@@ -53,46 +61,47 @@ impl CopiedText {
             && !self.constants.iter().any(|constant| constant.len() > text.len() && constant.contains(text))
     }
 
-    /// The text of a message that has nothing else, if the template only copies it.
+    /// The message's text, if the message has no other fields and the template only copies that text.
     pub fn text<'a>(&self, message: &'a Message) -> Option<&'a str> {
         let Content::Text(text) = &message.content else { return None };
-        (message.rest().next().is_none() && self.takes(text)).then_some(text)
+        (message.rest().next().is_none() && self.is_only_copied(text)).then_some(text)
     }
 }
 
 #[derive(PartialEq)]
 pub struct Frame {
-    /// What follows the last old text, and how many of its last bytes go.
+    /// What the old prompt has after its last message's text. The turn removes the last `dropped` bytes of it.
     pub ending: Vec<u8>,
     pub dropped: usize,
-    /// One more than there are new messages.
+    /// The constant text before, between and after the new messages' texts.
     pub pieces: Vec<Vec<u8>>,
 }
 
-/// The roles of a skeleton and of the new messages, how many are new, and the clock if the template reads it.
+/// The roles of the skeleton and the new messages at three bits each, the number of new messages, and the clock if the
+/// template reads it.
 type Key = (u128, usize, i64);
 
-/// The frames of one template after one preamble.
+/// The frames learned so far for one template and one preamble.
 pub struct Frames {
-    /// How many messages that layer has.
+    /// How many messages the preamble has.
     pub lead: usize,
     known: RwLock<FxHashMap<Key, Option<Arc<Frame>>>>,
 }
 
 impl Frames {
-    /// As many roles as a key holds.
+    /// The most roles that fit in a `Key`.
     pub const MAX_ROLES: usize = 42;
 
     pub fn new(lead: usize) -> Self {
         Self { lead, known: RwLock::default() }
     }
 
-    /// The frame for the last `new` of `roles`, which follow the lead.
+    /// The frame for adding the last `new` of `roles`, learned on first use. `roles` leaves out the preamble.
     pub fn get(&self, template: &Template, request: &Request, roles: &[Role], new: usize) -> Option<Arc<Frame>> {
         let copied = template.copied.as_ref()?;
         let packed = roles.iter().fold(0, |packed, &role| packed << 3 | (role as u128 + 1));
         let key = (packed, new, if copied.reads_clock { request.clock } else { 0 });
-        // Never waits: a lock that another thread held at a `fork` would stay locked in the child.
+        // Never wait for the lock: if another thread held it during a `fork`, it stays locked in the child for ever.
         if let Some(frame) = self.known.try_read()?.get(&key) {
             return frame.clone();
         }
@@ -107,6 +116,8 @@ impl Frames {
         frame
     }
 
+    /// Renders probes with and without the new messages, and extracts the frame. Returns `None` if the difference is
+    /// anything but the new probes between constant pieces.
     fn learn(
         &self,
         template: &Template,

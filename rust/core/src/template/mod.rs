@@ -1,4 +1,14 @@
-//! A chat template, rendered byte for byte as `transformers` renders it. No template is known by name.
+//! Renders a model's chat template, byte for byte as `transformers` does. No template is special-cased by name.
+//!
+//! Rendering the whole history on every turn would make a turn's cost grow with the conversation, so there are two
+//! shortcuts. Both must give the same text as a full rendering, which remains the fallback:
+//!
+//! - `skeleton` renders a few representative messages in place of the history. `locality` analyses the template's
+//!   source to decide whether that is safe.
+//! - `frames` skips the template for turns of plain text, by reusing the constant text that it writes around them.
+//!
+//! `dialect`, `translate`, `python` and `value` make minijinja behave like Jinja2. `capabilities` finds out which
+//! conversations a template accepts, and `boundaries` finds each message in a rendered prompt.
 
 mod boundaries;
 mod capabilities;
@@ -31,15 +41,15 @@ const NAME: &str = "chat_template";
 pub struct Template {
     env: Environment<'static>,
     pub accepts: Capabilities,
-    /// Present if a skeleton can stand in for any history.
+    /// What the template looks for in messages. Present only if a skeleton can replace any history.
     local: Option<Tests>,
-    /// Present if one can for a history without tool calls.
+    /// The same, present if a skeleton can replace a history that has no tool calls.
     local_without_calls: Option<Tests>,
-    /// Present if plain turns need no rendering.
+    /// Present if turns of plain text can be written from frames, without rendering.
     copied: Option<CopiedText>,
 }
 
-/// What a template is rendered on.
+/// The input of one rendering.
 pub struct Request<'a> {
     pub messages: &'a [Message],
     pub tools: &'a Value,
@@ -55,6 +65,7 @@ impl<'a> Request<'a> {
     }
 }
 
+/// The template variables that change from one rendering to the next. The others are globals of the environment.
 #[derive(Debug)]
 struct Root {
     messages: Value,
@@ -111,6 +122,7 @@ impl Template {
         Ok(template)
     }
 
+    /// The template's tests, if a skeleton can be used at least for conversations without tool calls.
     fn plain_tests(&self) -> Option<&Tests> {
         self.local.as_ref().or(self.local_without_calls.as_ref())
     }
@@ -134,7 +146,8 @@ impl Template {
         self.env.get_template(NAME).and_then(|template| template.render(Value::from_object(root))).map_err(failed)
     }
 
-    /// A second opinion on the reading of the template: plays a conversation both ways and compares.
+    /// Cross-checks the locality analysis: renders a sample conversation turn by turn, both in full and from a
+    /// skeleton, and returns whether the two always match.
     fn skeleton_agrees(&self, with_calls: bool) -> bool {
         let tools = if with_calls { from_json(&capabilities::sample_tools()) } else { ().into() };
         let mut messages: Vec<_> =
@@ -151,10 +164,10 @@ impl Template {
                 messages.push(Message::plain(Role::User, &format!("question {turn}")));
             }
             let request = Request::new(&messages, &tools, 0);
-            // What could not be compared has not been shown to agree.
+            // A failed rendering leaves nothing to compare with, so it must not count as agreement.
             let Ok(whole) = self.render(&request) else { return false };
             let old = text.as_bytes();
-            match skeleton.rendered(self, &request, &|bytes| old[old.len().saturating_sub(bytes)..].into()) {
+            match skeleton.extend_by_rendering(self, &request, &|bytes| old[old.len().saturating_sub(bytes)..].into()) {
                 Ok((next, edit)) if [&old[..old.len() - edit.dropped], edit.tail()].concat() == whole.as_bytes() => {
                     (skeleton, text) = (next, whole);
                 }

@@ -7,7 +7,7 @@ use minijinja::value::ValueKind;
 use minijinja::{Error, ErrorKind, Value};
 use regex::Regex;
 
-/// Deeper than any value that can enter. Only a template that nests values in a loop gets here.
+/// Deeper than any input may be nested. Only a template that nests values in a loop can reach this limit.
 const MAX_DEPTH: usize = 300;
 
 /// The arguments of `json.dumps`.
@@ -19,6 +19,7 @@ pub struct Style {
     pub sort_keys: bool,
 }
 
+/// Python's `str.isspace`, which includes four control characters that Rust's `is_whitespace` does not.
 pub fn is_space(c: char) -> bool {
     c.is_whitespace() || matches!(c, '\x1c'..='\x1f')
 }
@@ -80,6 +81,7 @@ fn write_repr(out: &mut String, value: &Value, depth: usize) {
     }
 }
 
+/// Writes Python's `repr` of a string.
 fn write_quoted(out: &mut String, text: &str) {
     static UNPRINTABLE: LazyLock<Regex> = LazyLock::new(|| Regex::new(r"[\p{C}\p{Z}]").expect("a valid pattern"));
     let quote = if text.contains('\'') && !text.contains('"') { '"' } else { '\'' };

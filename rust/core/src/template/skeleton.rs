@@ -1,8 +1,19 @@
-//! Renders a few messages in place of a long history, and reads off how new messages change the prompt's end.
+//! Works out how new messages change the end of the prompt, without rendering the whole history.
 //!
-//! The skeleton keeps both ends of the conversation, and the first and the latest message of each kind. A gap lies
-//! only between two messages of one kind, has an even length, and never parts a call from its results. If the new
-//! messages change anything before the last gap, the skeleton says nothing and the whole history is rendered.
+//! A *skeleton* is a short selection of messages that stands in for the history. For a thousand alternating questions
+//! and answers, it is little more than the first few and the last few. Rendering it with and without the new messages
+//! gives an [`Edit`], which is then applied to the real prompt.
+//!
+//! Two messages are of the same *kind* if they have the same role and shape and the template's tests (see `locality`)
+//! give the same answers for both. A *gap* is a run of messages that the skeleton leaves out. The rules:
+//!
+//! - The skeleton keeps both ends of the conversation, and the first and the latest message of each kind.
+//! - A gap ends with a message of the same kind as the one just before it, so the message after the gap sees the same
+//!   kind of neighbour as in the real history.
+//! - A gap has an even length, for templates that check that roles alternate.
+//! - A gap never separates a tool call from its results.
+//! - If the new messages change any text before the last gap, the edit cannot be trusted and the whole history is
+//!   rendered.
 
 use std::borrow::Cow;
 use std::hash::{Hash, Hasher};
@@ -17,37 +28,41 @@ use crate::error::Result;
 use crate::message::{Content, Json, Message, REASONING_FIELDS, Role};
 use shared_vec::common_prefix;
 
-/// How many messages stay at each end.
-const END: usize = 3;
-/// The newest round stays whole up to this length, since the next user turn may rewrite its reasoning.
-const ROUND: usize = 24;
-/// The skeleton is thinned, at the cost of one more rendering, when it has grown by this many messages.
-const SLACK: usize = 6;
-/// A history of more than `LONG` messages that comes at once is taken so many at a time, for frames to apply.
-const STRIDE: usize = 24;
-const LONG: usize = 256;
+/// How many messages are always kept at each end of the conversation.
+const KEPT_AT_ENDS: usize = 3;
+/// Everything since the last user message is kept, up to this many messages, because a template may rewrite the
+/// reasoning in them when the next user message arrives.
+const MAX_KEPT_ROUND: usize = 24;
+/// The skeleton is thinned when it has grown by this many messages. Thinning costs one more rendering.
+const THIN_AFTER: usize = 6;
+/// A history of more than `LONG_HISTORY` messages that arrives all at once is processed in batches of this size, which
+/// are small enough for frames to apply.
+const BATCH: usize = 24;
+const LONG_HISTORY: usize = 256;
 
+/// A message that the skeleton keeps, identified by its index in the conversation.
 #[derive(Clone)]
 struct Sample {
     index: usize,
     kind: u64,
-    /// Whether it is a text alone, in which the template finds nothing that it tests for.
+    /// Whether the message has only text, and that text has none of the strings that the template tests for.
     is_plain: bool,
-    /// The message as the template sees it, kept unless it is plain and so cheap to make.
+    /// The message converted for the template. It is not cached for a plain message, which is cheap to convert.
     value: Option<Value>,
 }
 
 #[derive(Clone, Default)]
 pub struct Skeleton {
     samples: Vec<Sample>,
-    /// The rendering of the samples, if the last turn left it at hand.
+    /// The rendering of `samples`, if the last turn happened to produce it.
     text: Option<Arc<str>>,
     thinned_to: usize,
-    /// Whether frames made it, so that the template is known only to copy each of its turns.
+    /// Whether a frame produced this skeleton. If so, all of its turns are already known to be text that the template
+    /// only copies.
     is_framed: bool,
 }
 
-/// Gives so many last bytes of the prompt's text so far, or all of it if it has fewer.
+/// A function that returns the last `n` bytes of the current prompt text, or all of it if it is shorter.
 pub type Ending<'a> = &'a dyn Fn(usize) -> Cow<'a, [u8]>;
 
 /// A change to the prompt's text: `text[from..]` takes the place of its last `dropped` bytes.
@@ -58,6 +73,7 @@ pub struct Edit {
 }
 
 impl Edit {
+    /// The edit that turns the whole of the old text into `text`.
     fn between(old: Ending, text: impl Into<Vec<u8>>) -> Self {
         let (old, text) = (old(usize::MAX), text.into());
         let from = common_prefix(&old, &text);
@@ -70,6 +86,7 @@ impl Edit {
 }
 
 impl Tests {
+    /// Hashes the answers that the template's tests would give for `text`.
     fn hash_text(&self, text: &str, hasher: &mut FxHasher) {
         let trimmed = text.trim();
         (text.is_empty(), trimmed.is_empty(), self.equal.get(trimmed)).hash(hasher);
@@ -95,6 +112,7 @@ impl Tests {
         }
     }
 
+    /// Hashes the fields that the template could read: those named in its source, and reasoning under any name.
     fn hash_fields<'a>(&self, fields: impl Iterator<Item = (&'a String, &'a Json)>, hasher: &mut FxHasher) {
         for (name, value) in fields {
             if REASONING_FIELDS.contains(&&**name) || name.split(|c| !is_word(c)).all(|word| self.words.contains(word))
@@ -114,6 +132,7 @@ impl Tests {
             && !self.contained.iter().any(|needle| text.contains(needle))
     }
 
+    /// A hash that is equal for messages that the template's tests cannot tell apart.
     fn kind(&self, message: &Message) -> u64 {
         let mut hasher = FxHasher::default();
         message.role.hash(&mut hasher);
@@ -140,34 +159,39 @@ impl Sample {
 }
 
 impl Skeleton {
+    /// How many messages of the conversation this skeleton stands for.
     fn seen(&self) -> usize {
         self.samples.last().map_or(0, |sample| sample.index + 1)
     }
 
-    /// Renders `request`, whose messages extend those that this skeleton has seen.
+    /// Returns the skeleton for `request` and the edit to the prompt's text. The request's messages must start with
+    /// those that this skeleton has seen.
     pub fn extend(&self, template: &Template, frames: &Frames, request: &Request, old: Ending) -> Result<(Self, Edit)> {
-        let is_long = self.samples.is_empty() && request.messages.len() > LONG && template.copied.is_some();
+        let is_long = self.samples.is_empty() && request.messages.len() > LONG_HISTORY && template.copied.is_some();
         let quick = if is_long {
-            Self::strided(template, frames, request, old)
+            Self::from_batches(template, frames, request, old)
         } else {
-            self.framed(template, frames, request, old)
+            self.extend_by_frame(template, frames, request, old)
         };
-        quick.map_or_else(|| self.rendered(template, request, old), Ok)
+        quick.map_or_else(|| self.extend_by_rendering(template, request, old), Ok)
     }
 
-    /// Gives up once the strides that no frame fits have cost half of what rendering it all would.
-    fn strided(template: &Template, frames: &Frames, request: &Request, old: Ending) -> Option<(Self, Edit)> {
+    /// Builds the text of a long history one batch at a time, using frames where they apply.
+    ///
+    /// A batch that no frame fits is rendered. Returns `None` once those renderings have cost half as much as rendering
+    /// all the text so far would.
+    fn from_batches(template: &Template, frames: &Frames, request: &Request, old: Ending) -> Option<(Self, Edit)> {
         let (mut skeleton, mut spent, len) = (Self::default(), 0, request.messages.len());
         let mut text = Vec::with_capacity(request.messages.iter().map(|message| message.text().len() + 32).sum());
-        // Counted from the end, so that each stride ends on the role that the request does.
-        let ends = (frames.lead + STRIDE..=len).rev().step_by(STRIDE).collect::<Vec<_>>();
+        // Batches are counted from the end, so that each ends on the same role as the request.
+        let ends = (frames.lead + BATCH..=len).rev().step_by(BATCH).collect::<Vec<_>>();
         for (count, &end) in ends.iter().rev().enumerate() {
             let part = Request { messages: &request.messages[..end], ..*request };
             let own = |bytes| Cow::Borrowed(&text[text.len().saturating_sub(bytes)..]);
             let edit;
-            (skeleton, edit) = skeleton.framed(template, frames, &part, &own).or_else(|| {
+            (skeleton, edit) = skeleton.extend_by_frame(template, frames, &part, &own).or_else(|| {
                 let is_worthwhile = count < 4 || spent < text.len() / 2;
-                let found = is_worthwhile.then(|| skeleton.rendered(template, &part, &own).ok())??;
+                let found = is_worthwhile.then(|| skeleton.extend_by_rendering(template, &part, &own).ok())??;
                 spent += if count > 0 { found.1.text.len() } else { 0 };
                 Some(found)
             })?;
@@ -177,11 +201,18 @@ impl Skeleton {
         (!ends.is_empty()).then(|| (skeleton, Edit::between(old, text)))
     }
 
-    pub(super) fn rendered(&self, template: &Template, request: &Request, old: Ending) -> Result<(Self, Edit)> {
+    /// Extends the skeleton by running the template: on the samples if that is safe, and otherwise on every message.
+    pub(super) fn extend_by_rendering(
+        &self,
+        template: &Template,
+        request: &Request,
+        old: Ending,
+    ) -> Result<(Self, Edit)> {
         let messages = request.messages;
         let with_calls = || {
-            let mut news = self.samples.iter().map(|sample| &messages[sample.index]).chain(&messages[self.seen()..]);
-            news.any(|message| message.role == Role::Tool || message.field("tool_calls").is_some())
+            let mut relevant =
+                self.samples.iter().map(|sample| &messages[sample.index]).chain(&messages[self.seen()..]);
+            relevant.any(|message| message.role == Role::Tool || message.field("tool_calls").is_some())
         };
         let Some(tests) = template.plain_tests().filter(|_| template.local.is_some() || !with_calls()) else {
             return Ok((Self::default(), Edit::between(old, template.render(request)?)));
@@ -191,7 +222,7 @@ impl Skeleton {
         if !self.samples.is_empty() {
             let samples =
                 self.samples.iter().cloned().chain((self.seen()..messages.len()).map(sample)).collect::<Vec<_>>();
-            if let Some(edit) = self.splice(template, tests, request, &samples, old) {
+            if let Some(edit) = self.edit_from_samples(template, tests, request, &samples, old) {
                 return Ok((Self::new(messages, samples, Some(&edit.text), self.thinned_to), edit));
             }
         }
@@ -200,27 +231,40 @@ impl Skeleton {
         Ok((Self::new(messages, samples, Some(&edit.text), 0), edit))
     }
 
-    /// What `rendered` gives, without rendering, if every turn in the skeleton and every new one is plain.
-    fn framed(&self, template: &Template, frames: &Frames, request: &Request, old: Ending) -> Option<(Self, Edit)> {
+    /// Gives the same result as `extend_by_rendering` without running the template. Returns `None` unless every turn in
+    /// the skeleton, and every new one, is plain text that the template only copies.
+    fn extend_by_frame(
+        &self,
+        template: &Template,
+        frames: &Frames,
+        request: &Request,
+        old: Ending,
+    ) -> Option<(Self, Edit)> {
         let (copied, messages) = (template.copied.as_ref()?, request.messages);
-        let (turns, news) = (self.samples.get(frames.lead..)?, &messages[self.seen()..]);
+        let (turns, new_messages) = (self.samples.get(frames.lead..)?, &messages[self.seen()..]);
         let is_copied = |sample: &Sample| sample.is_plain && copied.text(&messages[sample.index]).is_some();
-        let is_plain = frames.lead <= END && !turns.is_empty() && (self.is_framed || turns.iter().all(is_copied));
-        if !is_plain || turns.len() + news.len() > Frames::MAX_ROLES {
+        let is_plain =
+            frames.lead <= KEPT_AT_ENDS && !turns.is_empty() && (self.is_framed || turns.iter().all(is_copied));
+        if !is_plain || turns.len() + new_messages.len() > Frames::MAX_ROLES {
             return None;
         }
-        let texts = news.iter().map(|message| copied.text(message)).collect::<Option<Vec<_>>>()?;
-        let roles: Vec<_> =
-            turns.iter().map(|sample| &messages[sample.index]).chain(news).map(|message| message.role).collect();
-        let frame = frames.get(template, request, &roles, news.len())?;
-        // The real prompt must end as that of the probes did, from its last text on.
+        let texts = new_messages.iter().map(|message| copied.text(message)).collect::<Option<Vec<_>>>()?;
+        let roles: Vec<_> = turns
+            .iter()
+            .map(|sample| &messages[sample.index])
+            .chain(new_messages)
+            .map(|message| message.role)
+            .collect();
+        let frame = frames.get(template, request, &roles, new_messages.len())?;
+        // The frame was learned on probes, so check that the real prompt ends the same way: with its last message's
+        // text and then the frame's ending.
         let last = messages[self.seen() - 1].text();
         old(last.len() + frame.ending.len()).strip_suffix(&frame.ending[..])?.strip_suffix(last.as_bytes())?;
 
         let pieces = frame.pieces.iter().zip(texts.iter().chain([&""]));
         let mut text = Vec::with_capacity(pieces.clone().map(|(piece, own)| piece.len() + own.len()).sum());
         pieces.flat_map(|(piece, own)| [piece, own.as_bytes()]).for_each(|bytes| text.extend_from_slice(bytes));
-        let added = (self.seen()..).zip(news).map(|(index, message)| Sample::plain(index, message.role));
+        let added = (self.seen()..).zip(new_messages).map(|(index, message)| Sample::plain(index, message.role));
         let samples = self.samples.iter().cloned().chain(added).collect();
         Some((
             Self { is_framed: true, ..Self::new(messages, samples, None, self.thinned_to) },
@@ -228,9 +272,10 @@ impl Skeleton {
         ))
     }
 
+    /// Makes a skeleton from `samples` and their rendering, and thins it if it has grown enough.
     fn new(messages: &[Message], samples: Vec<Sample>, text: Option<&[u8]>, thinned_to: usize) -> Self {
         let text = || text.and_then(|text| str::from_utf8(text).ok()).map(Arc::from);
-        if samples.len() < thinned_to + SLACK {
+        if samples.len() < thinned_to + THIN_AFTER {
             return Self { samples, text: text(), thinned_to, is_framed: false };
         }
         let thin = thin(&samples, messages);
@@ -238,7 +283,9 @@ impl Skeleton {
         Self { thinned_to: thin.len(), text, samples: thin, is_framed: false }
     }
 
-    fn splice(
+    /// Compares the renderings of the old samples and of `samples`. Returns their difference if it also applies to the
+    /// real prompt: it only appends, or it lies after the last gap, where the two texts must match.
+    fn edit_from_samples(
         &self,
         template: &Template,
         tests: &Tests,
@@ -251,12 +298,20 @@ impl Skeleton {
         let from = common_prefix(before.as_bytes(), &text);
         let dropped = before.len() - from;
         let is_real = |tail: usize| tail <= from && *old(before.len() - tail) == before.as_bytes()[tail..];
-        let in_tail = dropped == 0 || is_real(self.tail_start(template, tests, request, before.as_bytes())?);
+        let in_tail =
+            dropped == 0 || is_real(self.offset_after_last_gap(template, tests, request, before.as_bytes())?);
         in_tail.then_some(Edit { dropped, text, from })
     }
 
-    /// A byte of the skeleton's text that is past the last gap. It is found by altering the first message there.
-    fn tail_start(&self, template: &Template, tests: &Tests, request: &Request, text: &[u8]) -> Option<usize> {
+    /// Finds an offset in the skeleton's text that is after the last gap, by altering the first message there that can
+    /// be altered without changing its kind, and seeing where the rendering changes.
+    fn offset_after_last_gap(
+        &self,
+        template: &Template,
+        tests: &Tests,
+        request: &Request,
+        text: &[u8],
+    ) -> Option<usize> {
         let Some(gap) = self.samples.windows(2).rposition(|pair| pair[0].index + 1 != pair[1].index) else {
             return Some(0);
         };
@@ -277,16 +332,18 @@ fn render(template: &Template, request: &Request, samples: &[Sample]) -> Result<
     template.render_values(request, samples.iter().map(value).collect())
 }
 
+/// Drops as many samples as the rules at the top of this module allow.
 fn thin(samples: &[Sample], messages: &[Message]) -> Vec<Sample> {
     let role = |place: usize| messages[samples[place].index].role;
-    let round = (samples.len().saturating_sub(ROUND)..samples.len()).rfind(|&place| role(place) == Role::User);
-    let tail = samples.len().saturating_sub(END).min(round.unwrap_or(usize::MAX));
+    let round = (samples.len().saturating_sub(MAX_KEPT_ROUND)..samples.len()).rfind(|&place| role(place) == Role::User);
+    let tail = samples.len().saturating_sub(KEPT_AT_ENDS).min(round.unwrap_or(usize::MAX));
 
     let mut ends = FxHashMap::default();
     for (place, sample) in samples.iter().enumerate() {
         ends.entry(sample.kind).or_insert([place; 2])[1] = place;
     }
-    let mut needed: Vec<usize> = ends.into_values().flatten().chain(0..END).chain(tail..samples.len()).collect();
+    let mut needed: Vec<usize> =
+        ends.into_values().flatten().chain(0..KEPT_AT_ENDS).chain(tail..samples.len()).collect();
     needed.sort_unstable();
 
     let mut kept = Vec::new();

@@ -1,4 +1,4 @@
-//! Rewrites what minijinja would read differently from Jinja2.
+//! Rewrites the parts of a template's source that minijinja would interpret differently from Jinja2.
 
 use minijinja::machinery::{Span, Token, tokenize};
 use minijinja::{Error, ErrorKind};
@@ -11,7 +11,8 @@ const METHODS: [&str; 3] = ["items", "keys", "values"];
 /// Words after which a bracket opens a list.
 const KEYWORDS: [&str; 6] = ["in", "if", "else", "and", "or", "not"];
 
-/// Line endings, the `generation` tag, which only opens a scope, and `"%s" % (a, b)`.
+/// Normalizes line endings, turns the `generation` tag into `with` since it only opens a scope, and turns `"%s" % (a,
+/// b)` into the `format` filter. Refuses a source that would make Jinja2 escape HTML.
 pub fn normalized(source: &str) -> Result<String, Error> {
     let markup = Regex::new(r"\|\s*(safe|e|escape)[\s)]*\+|\+\s*\(?[^\s+|(){}]+\s*\|\s*(safe|e|escape)\b");
     if markup.expect("a valid pattern").is_match(source) {
@@ -28,7 +29,8 @@ pub fn normalized(source: &str) -> Result<String, Error> {
     })
 }
 
-/// In Jinja2 `schema.items` is the dict's method even if it has that key, and `schema["items"]` is if it has not.
+/// Rewrites lookups of the names in `METHODS` to follow Jinja2. There, `schema.items` is the dict's method even if the
+/// dict has that key, and `schema["items"]` is the method if the key is missing.
 pub fn with_python_lookups(source: &str) -> Result<String, Error> {
     rewritten(source, |before, tokens| match tokens {
         [(Token::Dot, from), (Token::Ident(name), to), (next, _), ..]
@@ -50,7 +52,8 @@ fn ends_value(token: &Token) -> bool {
         || matches!(token, Token::Ident(name) if !KEYWORDS.contains(name))
 }
 
-/// `edit` sees a token and those that follow it, and may give the first and the last to replace, with their new text.
+/// Calls `edit` at each token, with the previous token and the tokens from this one on. To make a replacement, `edit`
+/// returns the spans of the first and last tokens to replace, and the new text.
 fn rewritten(
     source: &str,
     edit: impl Fn(Option<&Token>, &[(Token, Span)]) -> Option<(Span, Span, String)>,

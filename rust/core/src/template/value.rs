@@ -1,7 +1,7 @@
-//! Messages and tools as a template sees them under `transformers`.
+//! Converts messages and tools to the values that a template would see under `transformers`.
 //!
-//! Null fields are dropped, null content is "", tool arguments are parsed in their original key order, and reasoning
-//! is offered under each of its usual names.
+//! Null fields are dropped, null content becomes "", tool arguments are parsed with their keys in the original order,
+//! and reasoning is available under each of its usual names.
 
 use std::fmt;
 use std::sync::{Arc, OnceLock};
@@ -13,7 +13,8 @@ use minijinja::{Error, Value};
 use super::python::{self, Style};
 use crate::message::{Content, Json, Message, REASONING_FIELDS, Role};
 
-/// A dict or a list that prints as Python's does, and remembers its JSON: tools are dumped on every turn.
+/// A dict or a list that prints as it would in Python. It caches its JSON, because templates dump the tools on every
+/// turn.
 #[derive(Debug)]
 pub struct Data {
     inner: DynObject,
@@ -67,7 +68,7 @@ pub fn is_dict(value: &Value) -> bool {
     is_data && value.kind() == ValueKind::Map
 }
 
-/// A dict's method that is looked up and not called.
+/// The value of a dict's method that is looked up but not called, such as `schema.items`.
 pub fn method() -> Value {
     Value::from_object(Opaque("<built-in method>".into()))
 }
@@ -146,7 +147,7 @@ pub fn parse_arguments(text: &str) -> Option<JsonValue<'_>> {
     JsonValue::parse(text.as_bytes(), true).ok()
 }
 
-/// An object whose field `name` goes through `convert`.
+/// Converts an object, using `convert` for its field `name`.
 fn object_with(object: &Json, name: &str, convert: impl Fn(&Json) -> Value) -> Value {
     let Json::Object(fields) = object else { return from_json(object) };
     let field = |key: &str, item| if key == name { convert(item) } else { from_json(item) };
@@ -159,7 +160,8 @@ fn from_call(call: &Json) -> Value {
     object_with(call, "function", |function| object_with(function, "arguments", arguments))
 }
 
-/// With `takes_parts` false, a list of parts is shown as its text. With `parses` false, so are a call's arguments.
+/// Converts a message. Unless `takes_parts` is set, a list of parts is replaced by its text. Unless `parses` is set, a
+/// call's arguments are left as JSON text.
 pub fn from_message(message: &Message, takes_parts: bool, parses: bool) -> Value {
     let content = match &message.content {
         Content::Text(text) => text.clone().into(),

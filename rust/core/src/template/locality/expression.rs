@@ -1,18 +1,23 @@
-//! Reads a template's expressions: what each may be, and whether it looks further than a skeleton can show.
+//! The part of the locality analysis that handles expressions.
+//!
+//! It computes each expression's `Taint`, records the strings that messages are compared with, and marks the template
+//! as non-local if an expression needs more of the history than a skeleton keeps.
 
 use minijinja::machinery::ast::{BinOpKind, Call, CallArg, CompareOpKind, Expr};
 
 use super::taint::{DATA, DERIVED, LIST, NAMESPACE, POSITION, Taint};
-use super::{Reader, callee, is_string};
+use super::{Analyzer, callee, is_string};
 
-/// Filters, methods and tests whose result for a text follows from its type, or from a probe and their arguments.
+/// Filters, methods and tests whose effect on a text can be predicted from its type, or from their arguments and their
+/// effect on a probe. Applying any other to a text rules out frames.
 const PREDICTABLE: &str = "boolean capitalize count d default defined dictsort endswith eq equalto false first float \
     get indent integer items iterable join keys last length list lower lstrip map mapping ne none number reject \
     rejectattr replace rsplit rstrip safe select selectattr sequence split startswith string strip title tojson trim \
     true undefined upper values";
 
-/// Those that pass a value on, or tell of it only what the kind of its message does.
-const FAITHFUL: &str = "boolean count d default defined dictsort endswith eq equalto false float get integer items \
+/// Filters, methods and tests that pass a value on unchanged, or reveal only what its message's kind already
+/// determines. Their results are not `DERIVED`.
+const KIND_PRESERVING: &str = "boolean count d default defined dictsort endswith eq equalto false float get integer items \
     iterable keys length list mapping ne none number reject rejectattr safe select selectattr sequence startswith \
     string true undefined values";
 
@@ -20,7 +25,7 @@ fn is_among(names: &str, name: &str) -> bool {
     names.split(' ').any(|known| known == name)
 }
 
-impl<'t> Reader<'t> {
+impl<'t> Analyzer<'t> {
     fn all(&mut self, exprs: impl IntoIterator<Item = &'t Expr<'t>>) -> Taint {
         exprs.into_iter().fold(Taint::default(), |all, expr| all.join(self.expression(expr)))
     }
@@ -55,7 +60,7 @@ impl<'t> Reader<'t> {
             },
             Expr::Slice(slice) => {
                 let step = self.all(&slice.step);
-                self.forbid(step.size > 1);
+                self.non_local_if(step.size > 1);
                 self.index(&slice.expr, slice.start.iter().chain(&slice.stop))
             }
             Expr::BinOp(op) => {
@@ -75,8 +80,8 @@ impl<'t> Reader<'t> {
             }
             Expr::Test(test) => {
                 let (mut value, args) = (self.expression(&test.expr), self.arguments(&test.args));
-                self.forbid(value.has(POSITION) && matches!(test.name, "odd" | "even" | "divisibleby"));
-                if value.has(DATA) && !is_among(FAITHFUL, test.name) {
+                self.non_local_if(value.has(POSITION) && matches!(test.name, "odd" | "even" | "divisibleby"));
+                if value.has(DATA) && !is_among(KIND_PRESERVING, test.name) {
                     (self.tests.constants, value.flags) = (None, value.flags | DERIVED);
                 }
                 self.operate(BinOpKind::Eq, value, args)
@@ -103,25 +108,27 @@ impl<'t> Reader<'t> {
             attribute.sources.insert(name.into());
             return attribute;
         }
-        // A text has no fields, so what was indexed to get here was a list.
+        // A string has no fields, so any indexing that led here picked an item from a list and did not slice a text.
         let flags = if value.has(DATA) { value.flags & !DERIVED } else { value.flags };
         if name == "role" && value.has(DATA) { Taint::default() } else { Taint { flags, ..value } }
     }
 
+    /// The taint of a subscript or a slice.
     fn index(&mut self, of: &'t Expr<'t>, by: impl IntoIterator<Item = &'t Expr<'t>>) -> Taint {
         let (mut value, key) = (self.expression(of), self.all(by));
         if value.has(LIST) {
-            self.forbid(key.size > 2 || key.has(DATA));
+            self.non_local_if(key.size > 2 || key.has(DATA));
         } else {
             if value.has(DATA) && key.size > 2 || key.has(DATA) && !value.has(DATA) {
-                // A long slice of a text, or a text as the key of a table.
-                self.inspects((!value.has(DATA)).then(|| value.strings.clone()));
+                // The template takes a long slice of a text, or uses a text as the key of a table.
+                self.record_comparison((!value.has(DATA)).then(|| value.strings.clone()));
             }
             value.flags |= key.flags | if value.has(DATA) { DERIVED } else { 0 };
         }
         value
     }
 
+    /// The taint of a binary operation.
     fn operate(&mut self, op: BinOpKind, left: Taint, right: Taint) -> Taint {
         use BinOpKind::{Add, Concat, Eq, Gt, Gte, In, Lt, Lte, Ne, ScAnd, ScOr, Sub};
         let both_from_messages = left.has(DATA | LIST) && right.has(DATA | LIST);
@@ -129,7 +136,8 @@ impl<'t> Reader<'t> {
             self.tests.contained.extend(left.strings.iter().cloned());
         }
         if matches!(op, In) && left.has(DERIVED) && right.strings.iter().any(|text| text.chars().nth(1).is_some()) {
-            // A piece of a text may be found inside a constant that the text does not contain.
+            // A piece of a text may be a substring of the constant even though the text does not contain the constant,
+            // so searching texts for constants would miss this test.
             self.tests.constants = None;
         }
         // A skeleton keeps two messages of each kind, so it can tell none, one and more apart.
@@ -138,12 +146,12 @@ impl<'t> Reader<'t> {
         if all.has(DATA | LIST) && !matches!(op, Add | Concat | ScAnd | ScOr) {
             let by_content =
                 matches!(op, Eq | Ne | In) || matches!(op, Lt | Lte | Gt | Gte | Sub) && all.strings.is_empty();
-            self.inspects(by_content.then(|| all.strings.clone()));
+            self.record_comparison(by_content.then(|| all.strings.clone()));
             all.flags |= if by_content { 0 } else { DERIVED };
         }
         match op {
             Eq | Ne | Lt | Lte | Gt | Gte | In => {
-                self.forbid(both_from_messages || all.has(POSITION | DATA) && all.size > most);
+                self.non_local_if(both_from_messages || all.has(POSITION | DATA) && all.size > most);
                 if all.has(DATA | LIST) {
                     self.tests.equal.extend(all.strings);
                 }
@@ -151,8 +159,8 @@ impl<'t> Reader<'t> {
             }
             ScAnd | ScOr => all.sources.clear(),
             Concat => {}
-            Add | Sub => self.forbid(all.has(POSITION) && all.size > 2),
-            _ => self.forbid(all.has(POSITION | LIST)),
+            Add | Sub => self.non_local_if(all.has(POSITION) && all.size > 2),
+            _ => self.non_local_if(all.has(POSITION | LIST)),
         }
         if all.has(POSITION) && !matches!(op, ScAnd | ScOr) {
             all.size = 0;
@@ -163,26 +171,29 @@ impl<'t> Reader<'t> {
     /// Applies a filter or a method.
     fn apply(&mut self, name: &str, mut value: Taint, args: Taint) -> Taint {
         if value.has(DATA | LIST) {
-            // A kind tells of a text with and without the blanks around it, but not which blanks they are.
+            // A kind records the tests on a text both with and without its surrounding whitespace, but not which
+            // whitespace characters those are.
             let has_blank = args.strings.iter().any(|text| text.trim().is_empty());
-            let is_faithful = match name {
+            let preserves_kind = match name {
                 "strip" | "trim" => args.strings.is_empty(),
                 "startswith" | "endswith" => !has_blank,
                 "first" | "last" | "reverse" => value.has(LIST),
                 "map" => !args.strings.iter().any(|filter| is_among(PREDICTABLE, filter)),
-                _ => is_among(FAITHFUL, name),
+                _ => is_among(KIND_PRESERVING, name),
             };
-            self.forbid(value.has(LIST) && value.has(DERIVED) && is_among("select reject selectattr rejectattr", name));
-            value.flags |= if is_faithful { 0 } else { DERIVED };
+            self.non_local_if(
+                value.has(LIST) && value.has(DERIVED) && is_among("select reject selectattr rejectattr", name),
+            );
+            value.flags |= if preserves_kind { 0 } else { DERIVED };
             let strings = args.strings.iter().cloned();
             match name {
                 "strip" | "lstrip" | "rstrip" | "trim" => {
                     let chars: Vec<_> = strings.collect::<String>().split_whitespace().flat_map(str::chars).collect();
-                    self.inspects(Some(chars.into_iter().map(String::from)));
+                    self.record_comparison(Some(chars.into_iter().map(String::from)));
                 }
                 "get" | "default" | "d" | "join" | "tojson" | "indent" => {}
                 "split" | "rsplit" if args.strings.is_empty() => self.tests.constants = None,
-                _ => self.inspects((is_among(PREDICTABLE, name) && name != "float").then_some(strings)),
+                _ => self.record_comparison((is_among(PREDICTABLE, name) && name != "float").then_some(strings)),
             }
             match name {
                 "startswith" | "endswith" | "split" | "rsplit" | "find" | "rfind" | "count" | "partition" => {
@@ -193,7 +204,7 @@ impl<'t> Reader<'t> {
             }
         }
         if args.has(DATA) && !value.has(DATA | LIST) {
-            self.inspects(Some(value.strings.clone()));
+            self.record_comparison(Some(value.strings.clone()));
         }
         if !value.has(LIST) {
             let size = match name {
@@ -203,7 +214,7 @@ impl<'t> Reader<'t> {
             };
             return Taint { size, ..value.join(args) };
         }
-        self.forbid(args.has(DATA | LIST));
+        self.non_local_if(args.has(DATA | LIST));
         match name {
             "length" | "count" => Taint::of(POSITION),
             "first" | "last" => value.item(),
@@ -222,7 +233,7 @@ impl<'t> Reader<'t> {
                 return self.field(&method.expr, "role");
             }
             let (value, args) = (self.expression(&method.expr), self.arguments(&call.args));
-            self.forbid(matches!(method.name, "cycle" | "changed"));
+            self.non_local_if(matches!(method.name, "cycle" | "changed"));
             return self.apply(method.name, value, args);
         }
         match callee(call) {
@@ -242,7 +253,7 @@ impl<'t> Reader<'t> {
             Some(name) if self.macros.contains_key(name) && !self.calling.contains(&name) => self.expand(name, call),
             Some(name) => {
                 let args = self.arguments(&call.args);
-                self.forbid(args.has(POSITION | LIST) && (name != "range" || args.size > 1));
+                self.non_local_if(args.has(POSITION | LIST) && (name != "range" || args.size > 1));
                 args
             }
             None => {
@@ -252,6 +263,7 @@ impl<'t> Reader<'t> {
         }
     }
 
+    /// Analyses a macro's body with the arguments of this call, and returns the taint of its output.
     fn expand(&mut self, name: &'t str, call: &'t Call<'t>) -> Taint {
         let definition = self.macros[name];
         let defaults = self.all(&definition.defaults);
@@ -270,9 +282,9 @@ impl<'t> Reader<'t> {
             }
         }
         self.calling.push(name);
-        let written = self.capture(|reader| {
-            definition.args.iter().zip(given).for_each(|(target, value)| reader.assign(target, value));
-            reader.body(&definition.body);
+        let written = self.capture(|analyzer| {
+            definition.args.iter().zip(given).for_each(|(target, value)| analyzer.assign(target, value));
+            analyzer.body(&definition.body);
         });
         self.calling.pop();
         written

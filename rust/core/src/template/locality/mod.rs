@@ -1,9 +1,12 @@
-//! Reads a template to learn whether a few messages can stand in for a long history (see `skeleton`).
+//! Analyses a template's source to decide whether a few messages can stand in for a long history (see `skeleton`).
 //!
-//! They can if what it writes for a message depends only on that message, its neighbours, the two ends of the
-//! conversation, and which kinds of message came before and after. They cannot if it numbers messages, counts back
-//! from the end, compares one message with another, or remembers of a message what its kind does not tell.
-//! What this reading does not understand counts against it.
+//! They can if the template is *local*: what it writes for a message depends only on that message, its neighbours, the
+//! two ends of the conversation, and which kinds of message come before and after it. A template is not local if it
+//! numbers messages, counts back from the end, compares one message with another, or remembers something about a
+//! message that the message's kind does not determine.
+//!
+//! The analysis walks the syntax tree and tracks a `Taint` for each value, which says what the value may have been
+//! computed from. It is conservative: any construct that it does not understand makes the template non-local.
 
 mod expression;
 mod taint;
@@ -21,28 +24,30 @@ const MAX_STEPS: usize = 200_000;
 pub struct Tests {
     pub equal: BTreeSet<String>,
     pub contained: BTreeSet<String>,
-    /// Every string that it holds against a text in any way. Absent if it can tell texts apart by something else.
+    /// Every string that the template compares with a text in any way. `None` if it can also tell texts apart by some
+    /// other means, which rules out frames.
     pub constants: Option<BTreeSet<String>>,
-    /// The words of its source. It cannot ask for a field that has another name.
+    /// The words in the template's source. It cannot ask for a field whose name is not among them.
     pub words: BTreeSet<String>,
 }
 
-struct Reader<'t> {
-    /// Whether to read the branches that only a conversation with tool calls takes.
+struct Analyzer<'t> {
+    /// Whether to analyse the branches that only a conversation with tool calls takes.
     with_calls: bool,
     variables: BTreeMap<&'t str, Taint>,
-    /// Attributes by name alone, whichever namespace has them, with the least depth at which one was made.
+    /// Namespace attributes, keyed by name alone, each with the smallest `depth` at which it was created.
     attributes: BTreeMap<String, (Taint, usize)>,
     macros: BTreeMap<&'t str, &'t Macro<'t>>,
     calling: Vec<&'t str>,
     /// How many loops over messages enclose this point.
     depth: usize,
-    /// Whether the innermost loop is one.
+    /// Whether the innermost loop is a loop over messages.
     in_messages: bool,
-    /// `DERIVED` if reaching this point depends on such a value, and if the rest of the loop's pass does.
+    /// `guard` is `DERIVED` if a condition that leads to this point depends on a derived value. `skips` is `DERIVED` if
+    /// an earlier `continue` or `break` in this iteration did.
     guard: u8,
     skips: u8,
-    /// What the enclosing block has written.
+    /// The combined taint of everything that the enclosing block has written.
     written: Taint,
     tests: Tests,
     steps: usize,
@@ -62,7 +67,7 @@ pub fn read<'t>(
         ["tools", "add_generation_prompt", "strftime_now", "raise_exception"].map(|name| (name, Taint::default())),
     );
     let words = source.split(|c| !is_word(c)).map(str::to_owned).collect();
-    let mut reader = Reader {
+    let mut analyzer = Analyzer {
         with_calls,
         variables: BTreeMap::new(),
         attributes: BTreeMap::new(),
@@ -77,13 +82,14 @@ pub fn read<'t>(
         steps: 0,
         local: true,
     };
-    // Namespaces carry values from one pass of a loop to the next, so read until they learn nothing new.
+    // Namespaces carry values from one iteration of a loop to the next, so repeat the analysis until their taints stop
+    // changing.
     loop {
-        let before = reader.attributes.clone();
-        reader.variables = given.clone();
-        reader.statement(template);
-        if !reader.local || reader.attributes == before {
-            return reader.local.then_some(reader.tests);
+        let before = analyzer.attributes.clone();
+        analyzer.variables = given.clone();
+        analyzer.statement(template);
+        if !analyzer.local || analyzer.attributes == before {
+            return analyzer.local.then_some(analyzer.tests);
         }
     }
 }
@@ -136,13 +142,15 @@ fn needs_calls(condition: &Expr) -> bool {
     }
 }
 
-impl<'t> Reader<'t> {
-    fn forbid(&mut self, condition: bool) {
+impl<'t> Analyzer<'t> {
+    /// Marks the template as non-local if `condition` holds.
+    fn non_local_if(&mut self, condition: bool) {
         self.local &= !condition;
     }
 
-    /// Notes that texts are held against these strings, or with `None` against something that no string describes.
-    fn inspects(&mut self, strings: Option<impl IntoIterator<Item = String>>) {
+    /// Records that the template compares texts with these strings. `None` means that it examines them in a way that no
+    /// list of strings describes.
+    fn record_comparison(&mut self, strings: Option<impl IntoIterator<Item = String>>) {
         match (&mut self.tests.constants, strings) {
             (Some(constants), Some(strings)) => constants.extend(strings),
             (constants, _) => *constants = None,
@@ -153,7 +161,7 @@ impl<'t> Reader<'t> {
         body.iter().for_each(|statement| self.statement(statement));
     }
 
-    /// Reads a block that has its own variables and whose output is captured.
+    /// Analyses a block that has its own variable scope, and returns the taint of its output.
     fn capture(&mut self, read: impl FnOnce(&mut Self)) -> Taint {
         let outer = (self.variables.clone(), std::mem::take(&mut self.written));
         read(self);
@@ -162,16 +170,16 @@ impl<'t> Reader<'t> {
     }
 
     fn write(&mut self, value: Taint) {
-        self.forbid(value.has(POSITION) || self.depth > 1 || (self.depth > 0 && value.has(LIST)));
+        self.non_local_if(value.has(POSITION) || self.depth > 1 || (self.depth > 0 && value.has(LIST)));
         self.written.flags |= value.flags | self.guard;
         self.written.sources.extend(value.sources);
     }
 
     fn statement(&mut self, statement: &'t Stmt<'t>) {
         self.steps += 1;
-        self.forbid(self.steps > MAX_STEPS);
+        self.non_local_if(self.steps > MAX_STEPS);
         match statement {
-            _ if !self.local || only_raises(std::slice::from_ref(statement)) && self.is_idle(statement) => {}
+            _ if !self.local || only_raises(std::slice::from_ref(statement)) && self.skip_validation(statement) => {}
             Stmt::Template(template) => self.body(&template.children),
             Stmt::EmitRaw(_) => self.write(Taint::default()),
             Stmt::EmitExpr(emit) => {
@@ -179,28 +187,28 @@ impl<'t> Reader<'t> {
                 self.write(value);
             }
             Stmt::IfCond(branch) => self.branch(branch),
-            Stmt::ForLoop(each) => self.each(each),
+            Stmt::ForLoop(each) => self.for_loop(each),
             Stmt::Set(set) => {
                 let value = self.expression(&set.expr);
                 self.assign(&set.target, value);
             }
             Stmt::SetBlock(set) => {
-                let value = self.capture(|reader| reader.body(&set.body));
+                let value = self.capture(|analyzer| analyzer.body(&set.body));
                 self.assign(&set.target, value);
             }
             Stmt::WithBlock(with) => {
-                let written = self.capture(|reader| {
+                let written = self.capture(|analyzer| {
                     for (target, expr) in &with.assignments {
-                        let value = reader.expression(expr);
-                        reader.assign(target, value);
+                        let value = analyzer.expression(expr);
+                        analyzer.assign(target, value);
                     }
-                    reader.body(&with.body);
+                    analyzer.body(&with.body);
                 });
                 self.write(written);
             }
             Stmt::FilterBlock(block) => {
-                let written = self.capture(|reader| reader.body(&block.body));
-                self.forbid(written.has(LIST));
+                let written = self.capture(|analyzer| analyzer.body(&block.body));
+                self.non_local_if(written.has(LIST));
                 self.write(written);
             }
             Stmt::Macro(definition) => {
@@ -209,15 +217,16 @@ impl<'t> Reader<'t> {
             }
             Stmt::Continue(_) => self.skips |= self.guard,
             Stmt::Break(_) => {
-                self.forbid(self.in_messages && self.guard | self.skips != 0);
+                self.non_local_if(self.in_messages && self.guard | self.skips != 0);
                 self.skips |= self.guard;
             }
             _ => self.local = false,
         }
     }
 
-    /// Whether a statement that can only raise may be passed over. Its tests still tell kinds of message apart.
-    fn is_idle(&mut self, statement: &'t Stmt<'t>) -> bool {
+    /// Handles a statement that can only raise an error, and always returns true. Such a statement writes nothing, so
+    /// it cannot make the template non-local, but its tests still distinguish kinds of message.
+    fn skip_validation(&mut self, statement: &'t Stmt<'t>) -> bool {
         if let Stmt::IfCond(branch) = statement {
             self.branch(branch);
             self.local = true;
@@ -226,7 +235,7 @@ impl<'t> Reader<'t> {
     }
 
     fn branch(&mut self, branch: &'t IfCond<'t>) {
-        // A switch that nobody set, such as one for numbering images.
+        // The condition is a variable that was never set, such as an option for numbering images, so it is false.
         let is_off = matches!(&branch.expr, Expr::Var(variable) if !self.variables.contains_key(variable.id));
         if is_off || !self.with_calls && needs_calls(&branch.expr) {
             return self.body(&branch.false_body);
@@ -244,23 +253,23 @@ impl<'t> Reader<'t> {
         }
     }
 
-    fn each(&mut self, each: &'t ForLoop<'t>) {
+    fn for_loop(&mut self, each: &'t ForLoop<'t>) {
         if !self.with_calls && needs_calls(&each.iter) {
             return self.body(&each.else_body);
         }
         let items = self.expression(&each.iter);
         let over_messages = items.has(LIST | POSITION);
-        self.forbid(each.recursive);
+        self.non_local_if(each.recursive);
         let outer = (self.guard, self.skips, std::mem::replace(&mut self.in_messages, over_messages));
-        let mut written = self.capture(|reader| {
-            reader.depth += usize::from(over_messages);
-            reader.variables.insert("loop", Taint::of(if over_messages { POSITION } else { items.flags }));
-            reader.assign(&each.target, items.clone().item());
-            let filter = each.filter_expr.as_ref().map(|filter| reader.expression(filter)).unwrap_or_default();
-            reader.forbid(over_messages && filter.has(DERIVED));
-            reader.guard |= (items.flags | filter.flags) & DERIVED;
-            reader.body(&each.body);
-            reader.depth -= usize::from(over_messages);
+        let mut written = self.capture(|analyzer| {
+            analyzer.depth += usize::from(over_messages);
+            analyzer.variables.insert("loop", Taint::of(if over_messages { POSITION } else { items.flags }));
+            analyzer.assign(&each.target, items.clone().item());
+            let filter = each.filter_expr.as_ref().map(|filter| analyzer.expression(filter)).unwrap_or_default();
+            analyzer.non_local_if(over_messages && filter.has(DERIVED));
+            analyzer.guard |= (items.flags | filter.flags) & DERIVED;
+            analyzer.body(&each.body);
+            analyzer.depth -= usize::from(over_messages);
         });
         (self.guard, self.skips, self.in_messages) = outer;
         written.flags |= if over_messages && written.has(DATA) { LIST } else { 0 };
@@ -277,11 +286,11 @@ impl<'t> Reader<'t> {
             Expr::GetAttr(get) => {
                 let (known, made_at) = self.attributes.remove(get.name).unwrap_or_default();
                 if self.depth > made_at && value.sources.contains(get.name) {
-                    // It builds on itself from message to message: a counter, or a collection.
+                    // The attribute is computed from its own earlier value, so it is a counter or a collection.
                     value.flags |= if value.has(DATA) && value.size == 0 { LIST } else { POSITION };
                 }
-                self.forbid(self.depth > 1 && value.has(DATA));
-                self.forbid(self.depth > made_at && value.has(DERIVED) && !value.has(LIST));
+                self.non_local_if(self.depth > 1 && value.has(DATA));
+                self.non_local_if(self.depth > made_at && value.has(DERIVED) && !value.has(LIST));
                 self.attributes.insert(get.name.into(), (known.join(value), made_at));
             }
             _ => self.local = false,
