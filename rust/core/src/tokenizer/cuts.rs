@@ -1,7 +1,11 @@
-//! Finds the places where encoding a text in two pieces gives the same ids as encoding it whole.
+//! Finds *cuts*: places where encoding a text in two pieces gives the same ids as encoding it whole.
 //!
-//! One is the start of an added token that nothing can overlap or extend leftwards. With a GPT splitting pattern
-//! another is the end of an ASCII word, which serves templates whose markers the vocabulary lacks.
+//! There are two sorts:
+//!
+//! - The start of an added token such as `<|im_start|>`, provided that no other token can overlap it and that it cannot
+//!   extend to the left.
+//! - The end of an ASCII word, if the tokenizer splits by a GPT pattern. This serves templates whose markers are not
+//!   tokens in the vocabulary.
 
 use std::ops::Range;
 
@@ -14,7 +18,7 @@ use crate::error::Result;
 pub struct Cuts {
     tokens: AhoCorasick,
     opens_token: [bool; 256],
-    /// For each ASCII letter, the set of ASCII bytes that surely begin a new piece after it.
+    /// For each ASCII letter, a bit set of the ASCII bytes that always begin a new piece when they follow it.
     ends_word: [u128; 128],
 }
 
@@ -25,7 +29,8 @@ impl Cuts {
                 && token.content.starts_with(|c: char| c.is_ascii_punctuation() && c != '_')
         };
         let openers: FxHashSet<u8> = added.iter().filter_map(|token| token.content.bytes().next()).collect();
-        // Whatever may claim a token's first bytes: the inside of any token, or a token that does not open cleanly.
+        // A token is not a safe cut if another match could consume its first bytes. That match could be the inside of
+        // any token, or the start of a token that does not open cleanly.
         let rivals: FxHashSet<&[u8]> = added
             .iter()
             .flat_map(|token| {
@@ -59,13 +64,13 @@ impl Cuts {
         Ok(Self { tokens, opens_token, ends_word })
     }
 
-    /// The last cut inside `within`, past its first byte. The range starts at the cut and ends where the text that
-    /// justifies it ends.
+    /// Finds the last cut in `within`, excluding its first byte. The result starts at the cut and covers the text after
+    /// it that must stay unchanged for the cut to remain valid.
     pub fn last(&self, text: &[u8], within: Range<usize>) -> Option<Range<usize>> {
         (within.start + 1..within.end).rev().find_map(|at| {
             let (before, byte) = (text[at - 1], text[at]);
             if before.is_ascii() && byte.is_ascii() && self.ends_word[usize::from(before)] >> byte & 1 == 1 {
-                // A combining mark after the byte could fuse with it, so the text that follows must stay too.
+                // A combining mark after this byte could merge with it, so the cut depends on the next byte too.
                 return text.get(at + 1).is_some_and(u8::is_ascii).then_some(at..at + 2);
             }
             let input = || Input::new(text).range(at..).anchored(Anchored::Yes);

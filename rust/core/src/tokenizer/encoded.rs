@@ -1,6 +1,8 @@
-//! A text with its ids, which encodes again only from the last safe cut before a change.
+//! Keeps a prompt's ids up to date as the end of its text changes.
 //!
-//! The text would take as much memory as the ids, so as far as they were seen to spell it only its end is kept.
+//! After a change, encoding restarts from the last cut (see `cuts`) before it. The text would take as much memory as
+//! the ids, so only its end is stored and the rest is decoded from the ids when it is needed. Text is discarded only
+//! after checking that the ids decode to exactly the same bytes.
 
 use std::borrow::Cow;
 
@@ -8,15 +10,15 @@ use super::Tokenizer;
 use crate::error::{Error, Result};
 use shared_vec::SharedVec;
 
-/// The bytes at the end that stay, because the next turn looks at them.
+/// At least this many bytes at the end of the text stay stored, because the next turn reads them.
 const KEPT: usize = 512;
 
 #[derive(Clone, Copy, Default, PartialEq)]
 struct Cut {
     byte: usize,
     token: usize,
-    /// The cut holds while the text up to here does.
-    proof: usize,
+    /// The cut is valid as long as the text before this offset is unchanged.
+    depends_until: usize,
 }
 
 #[derive(Clone, Default)]
@@ -50,16 +52,17 @@ impl Encoded {
     /// Replaces the last `dropped` bytes of the text with `tail`.
     pub fn rewrite(&mut self, tokenizer: &Tokenizer, dropped: usize, tail: &[u8]) -> Result<()> {
         let start = self.len() - dropped;
-        let holding = self.cuts.partition_point(|cut| cut.proof <= start);
-        let from = self.cuts[..holding].last().copied().unwrap_or_default();
+        let still_valid = self.cuts.partition_point(|cut| cut.depends_until <= start);
+        let from = self.cuts[..still_valid].last().copied().unwrap_or_default();
         let old = self.ending(tokenizer, self.len() - from.byte);
         let text = match &old[..start - from.byte] {
             [] => Cow::Borrowed(tail),
             kept => [kept, tail].concat().into(),
         };
-        self.cuts.truncate(holding);
+        self.cuts.truncate(still_valid);
 
-        // One cut near the end, and more at growing distances: a change at any depth then costs about its depth.
+        // Record one cut near the end and others at growing distances. The cost of a later change is then roughly
+        // proportional to how far back it reaches.
         let mut places = Vec::new();
         let (mut end, mut step) = (text.len(), 256);
         while let Some(place) = tokenizer.cuts.last(&text, 0..end) {
@@ -72,7 +75,8 @@ impl Encoded {
         for place in places.into_iter().rev() {
             tokenizer.encode(as_str(&text[done..place.start])?, &mut ids)?;
             done = place.start;
-            let cut = Cut { byte: from.byte + done, token: from.token + ids.len(), proof: from.byte + place.end };
+            let cut =
+                Cut { byte: from.byte + done, token: from.token + ids.len(), depends_until: from.byte + place.end };
             self.cuts.rewrite(self.cuts.len(), &[cut]);
         }
         tokenizer.encode(as_str(&text[done..])?, &mut ids)?;
@@ -81,7 +85,7 @@ impl Encoded {
             (self.base, self.end) = (from, SharedVec::default());
         }
         self.end.rewrite(from.byte - self.base.byte, &text);
-        self.shed(tokenizer);
+        self.discard_decodable_text(tokenizer);
         Ok(())
     }
 
@@ -89,11 +93,12 @@ impl Encoded {
         self.cuts[..self.cuts.partition_point(|cut| cut.byte <= byte)].last().copied().unwrap_or_default()
     }
 
-    fn shed(&mut self, tokenizer: &Tokenizer) {
+    /// Discards stored text up to the last cut before the final `KEPT` bytes, if the ids decode to that text.
+    fn discard_decodable_text(&mut self, tokenizer: &Tokenizer) {
         let Some(spellings) = tokenizer.spellings.as_ref().filter(|_| self.end.len() > 4 * KEPT) else { return };
         let (base, next) = (self.base, self.cut_before(self.len() - KEPT));
         let (gone, kept) = self.end.split_at(next.byte - base.byte);
-        if !gone.is_empty() && spellings.spell(&self.ids[base.token..next.token], gone) {
+        if !gone.is_empty() && spellings.decodes_to(&self.ids[base.token..next.token], gone) {
             (self.base, self.end) = (next, kept.iter().copied().collect());
         }
     }

@@ -1,6 +1,8 @@
-//! The 1.0 generation of `tokenizers`, used only for files and text on which it equals the reference.
+//! A faster backend, the 1.0 generation of `tokenizers`. It is used only where its ids equal the reference's.
 //!
-//! A file must be byte-level BPE with a known splitting pattern, and the two backends must agree on a probe.
+//! The tokenizer must be byte-level BPE with a known splitting pattern, and both backends must agree on a set of test
+//! strings when it is loaded. Each text is checked too, and goes to the reference if it has a character that the two
+//! might treat differently.
 
 use tk_encode::pipeline::{EncodeOptions, Override, PipelineToken, PipelineTokenizer};
 use tk_encode::utils::{Grammar, recognize};
@@ -17,7 +19,8 @@ const PART: usize = 512;
 pub struct Fast {
     pipeline: PipelineTokenizer,
     options: EncodeOptions,
-    /// Whether the file normalizes. The pipeline does not: text that is not in NFC already goes to the reference.
+    /// Whether the file asks for NFC. The pipeline never normalizes, so text that is not already in NFC then goes to
+    /// the reference.
     normalizes: bool,
 }
 
@@ -44,16 +47,18 @@ pub fn splits_like_gpt(file: &Json) -> bool {
     splits && steps(&file["normalizer"], "normalizers").iter().all(|step| step["type"] == "NFC")
 }
 
-/// Whether both backends know the character alike. They rest on different versions of Unicode, which matters for
-/// the scripts and combining marks that were added since version 9.
-fn is_settled(c: char) -> bool {
+/// Whether both backends treat the character alike. They are built on different versions of Unicode, which matters for
+/// the scripts and combining marks that were added after version 9.
+fn backends_agree_on(c: char) -> bool {
     matches!(c, '\0'..='\u{7ef}' | '\u{1e00}'..='\u{d7ff}' | '\u{ff00}'..='\u{ffff}' | '\u{1f000}'..='\u{1faff}')
 }
 
-/// Whether the text is surely settled and in NFC: Latin without combining marks, Chinese, and their punctuation.
-fn is_everyday(text: &[u8]) -> bool {
+/// A quick check that passes only text that both backends treat alike and that is in NFC: Latin without combining
+/// marks, Chinese, and their punctuation.
+fn is_common_text(text: &[u8]) -> bool {
     let is_odd = |((&lead, &second), &third): ((&u8, &u8), &u8)| {
-        // Without branches, so that it is vectorized. The ranges start at U+4000, U+2010, U+3000 and U+FF00.
+        // There are no branches here, so that the loop is vectorized. After Latin, the ranges start at U+4000, U+2010,
+        // U+3000 and U+FF00.
         let is_known = (lead < 0xcc)
             | (0xe4..=0xe9).contains(&lead)
             | (lead == 0xe2) & (second == 0x80) & (third >= 0x90)
@@ -66,7 +71,8 @@ fn is_everyday(text: &[u8]) -> bool {
     !triples.map(is_odd).fold(false, |a, b| a | b) && text.iter().rev().take(2).all(|&byte| byte < 0xcc)
 }
 
-/// Pieces that normalize each by itself, so that one odd character does not slow the check of a long text.
+/// Splits text into pieces that normalize independently, so that one unusual character sends only its own piece through
+/// the slow check.
 fn parts(mut text: &str) -> impl Iterator<Item = &str> {
     std::iter::from_fn(move || {
         let end = text.bytes().skip(PART).position(|byte| byte.is_ascii()).map_or(text.len(), |at| PART + at);
@@ -108,11 +114,12 @@ impl Fast {
     /// Appends the ids of `text`, or returns false if the reference must encode it.
     pub fn encode(&self, text: &str, ids: &mut Vec<u32>) -> bool {
         let is_usable = |part: &str| {
-            is_everyday(part.as_bytes()) || part.chars().all(is_settled) && (!self.normalizes || is_nfc(part))
+            is_common_text(part.as_bytes()) || part.chars().all(backends_agree_on) && (!self.normalizes || is_nfc(part))
         };
         parts(text).all(is_usable) && self.encode_any(text, ids)
     }
 
+    /// Encodes without checking that the backends agree on this text.
     fn encode_any(&self, text: &str, ids: &mut Vec<u32>) -> bool {
         let mut tokens = Vec::with_capacity(text.len() / 2);
         let done = self.pipeline.encode_into(text, &self.options, &mut tokens).is_ok();
@@ -131,11 +138,11 @@ mod tests {
     use super::*;
 
     #[test]
-    fn everyday_characters_are_settled_and_stable_in_any_company() {
-        for c in ('\0'..=char::MAX).filter(|c| is_everyday(c.to_string().as_bytes())) {
+    fn common_characters_suit_both_backends_and_never_normalize() {
+        for c in ('\0'..=char::MAX).filter(|c| is_common_text(c.to_string().as_bytes())) {
             let is_stable = is_nfc_quick([c].into_iter()) == IsNormalized::Yes && canonical_combining_class(c) == 0;
-            assert!(is_settled(c) && is_stable, "{c:?}");
+            assert!(backends_agree_on(c) && is_stable, "{c:?}");
         }
-        assert!(is_everyday("Café — 我要退货，好吗？。".as_bytes()));
+        assert!(is_common_text("Café — 我要退货，好吗？。".as_bytes()));
     }
 }

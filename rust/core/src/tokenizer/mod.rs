@@ -1,4 +1,8 @@
-//! A model's `tokenizer.json`. Its ids always equal those of the reference, `tokenizers` 0.23.
+//! Encodes text with a model's `tokenizer.json`.
+//!
+//! The ids always equal those of the reference implementation, `tokenizers` 0.23. Two things make encoding quicker
+//! without changing them: `fast` uses a newer backend where it is known to agree, and `encoded` encodes only the end of
+//! a prompt again after a change.
 
 mod cuts;
 mod encoded;
@@ -59,7 +63,7 @@ impl Tokenizer {
                 reference.add_tokens([token]).map_err(unreadable)?;
             }
         }
-        // Written out again, the file has its declared tokens and every default spelled out.
+        // Serializing the tokenizer gives a file that includes the declared tokens and spells out every default.
         let file = serde_json::to_value(&reference).map_err(unreadable)?;
         let added = Vec::<Added>::deserialize(&file["added_tokens"]).map_err(unreadable)?;
         let fingerprint = xxhash_rust::xxh3::xxh3_64(file.to_string().as_bytes());
@@ -90,7 +94,8 @@ impl Tokenizer {
 
     /// The byte of `text` at which each of its `ids` ends.
     pub fn token_ends(&self, text: &str, ids: &[u32]) -> Result<Vec<usize>> {
-        if let Some(spellings) = self.spellings.as_ref().filter(|spellings| spellings.spell(ids, text.as_bytes())) {
+        if let Some(spellings) = self.spellings.as_ref().filter(|spellings| spellings.decodes_to(ids, text.as_bytes()))
+        {
             let advance = |end: &mut usize, &id: &u32| {
                 *end += spellings.of(id).len();
                 Some(*end)
@@ -101,7 +106,8 @@ impl Tokenizer {
         Ok(encoding.get_offsets().iter().map(|&(_, end)| end).collect())
     }
 
-    /// The tokens in `text`. Where it cannot be encoded its bytes stand in, and the prompt then reports the error.
+    /// Counts the tokens in `text`. If it cannot be encoded this returns its length in bytes, and the error is reported
+    /// later, when the prompt is encoded.
     pub fn count(&self, text: &str) -> usize {
         let mut ids = Vec::new();
         self.encode(text, &mut ids).map_or(text.len(), |()| ids.len())

@@ -1,12 +1,13 @@
-//! The bytes that each id of a byte-level vocabulary stands for.
+//! Maps each id of a byte-level vocabulary to the bytes that it stands for, so that text can be recovered from ids.
 
 pub struct Spellings {
     bytes: Vec<u8>,
-    /// Where each id's bytes start, and where the last end.
+    /// The offset in `bytes` at which each id starts, followed by the end of the last one.
     starts: Vec<u32>,
 }
 
-/// The byte of a character of GPT-2's alphabet, which moves the 68 unprintable ones to U+0100 and on.
+/// The byte that a character of GPT-2's alphabet stands for. The alphabet maps the 68 unprintable bytes to U+0100 and
+/// up, and the others to themselves.
 fn byte(symbol: char) -> u8 {
     match u32::from(symbol) {
         code @ 0x100..=0x120 => code as u8,
@@ -37,12 +38,13 @@ impl Spellings {
         }
     }
 
-    /// Whether the ids give back exactly this text. They do not if it was normalized, or has an unknown byte.
-    pub fn spell(&self, ids: &[u32], text: &[u8]) -> bool {
+    /// Whether the ids decode to exactly this text. They do not if normalization changed it, or if it has a byte that
+    /// the vocabulary lacks.
+    pub fn decodes_to(&self, ids: &[u32], text: &[u8]) -> bool {
         let rest = ids.iter().try_fold(text, |rest, &id| {
             let &[start, end, ..] = self.starts.get(id as usize..)? else { return None };
             let (own, len) = (&self.bytes[start as usize..], (end - start) as usize);
-            // Sixteen bytes at once, because a loop of each token's own length is mispredicted every time.
+            // Compare sixteen bytes at once, because the CPU mispredicts a loop whose length changes with each token.
             let agrees = match (own.first_chunk(), rest.first_chunk()) {
                 (Some(&own), Some(&next)) if len <= 16 => {
                     (u128::from_le_bytes(own) ^ u128::from_le_bytes(next)).trailing_zeros() as usize >= 8 * len
