@@ -1,4 +1,4 @@
-//! Python values to JSON and messages, within the limits on size and depth, and back.
+//! Converts Python values to JSON and messages, and back. Reading enforces the limits on size and nesting depth.
 
 use std::borrow::Cow;
 
@@ -14,7 +14,7 @@ use crate::errors::raise;
 
 type Result<T> = ctxmode_core::Result<T>;
 
-/// Reads one message, or one other value, and keeps count of its size.
+/// Reads one message or other value, counting its bytes and values against the limits.
 #[derive(Default)]
 pub struct Reader {
     pub bytes: usize,
@@ -25,7 +25,7 @@ fn refused(cause: impl std::fmt::Display) -> Error {
     Error::Message(cause.to_string())
 }
 
-/// A string with each lone surrogate replaced, and each pair of them joined.
+/// Converts a Python string to UTF-8. Surrogate pairs are joined, and a lone surrogate becomes U+FFFD.
 pub fn text<'a>(string: &'a Bound<PyString>) -> PyResult<Cow<'a, str>> {
     string.to_str().map(Cow::Borrowed).or_else(|_| {
         let units = string.call_method1("encode", ("utf-16-le", "surrogatepass"))?.cast_into::<PyBytes>()?;
@@ -119,7 +119,7 @@ impl Reader {
     }
 }
 
-/// The messages of a list or tuple, and their bytes of text.
+/// Reads a list or tuple of messages, and returns them with the total bytes of their text.
 pub fn messages(values: &Bound<PyAny>) -> Result<(Vec<Message>, usize)> {
     if !values.is_instance_of::<PyList>() && !values.is_instance_of::<PyTuple>() {
         return Err(refused(format!("messages come in a list, not a {}", type_name(values))));
@@ -135,7 +135,7 @@ pub fn messages(values: &Bound<PyAny>) -> Result<(Vec<Message>, usize)> {
     Ok((messages, bytes))
 }
 
-/// Reads a setting, or anything else that is no message. `what` names it in an error.
+/// Reads a setting, or any other value that is not a message. `what` names it in an error.
 pub fn read<T: DeserializeOwned>(what: &str, value: &Bound<PyAny>) -> PyResult<T> {
     let json = Reader::default().json(value, 0);
     let read = json.and_then(|json| T::deserialize(json).map_err(refused));

@@ -1,6 +1,6 @@
-//! Tidies pasted text: runs of one symbol, runs of spaces, and blank lines.
+//! Tidies pasted text by shortening runs of one symbol, runs of spaces and runs of blank lines.
 //!
-//! Code is left byte for byte: fenced, between backticks, indented, or on a line that looks like code.
+//! Code is left unchanged, whether it is fenced, between backticks, indented, or on a line that looks like code.
 
 use std::borrow::Cow;
 
@@ -44,7 +44,7 @@ fn ending(line: &str) -> &'static str {
     ["\r\n", "\n"].into_iter().find(|ending| line.ends_with(ending)).unwrap_or("")
 }
 
-/// The fence that the line opens or closes. A row of tildes that goes on and on is decoration.
+/// The code fence that the line opens or closes. A run of more than six marks is taken to be decoration.
 fn fence_of(line: &str) -> Option<&str> {
     let mark = line.chars().next().filter(|c| matches!(c, '`' | '~'))?;
     let (fence, rest) = line.split_at(line.len() - line.trim_start_matches(mark).len());
@@ -65,6 +65,7 @@ fn looks_like_code(line: &str) -> bool {
             .any(|start| body.starts_with(start))
 }
 
+/// Appends a line of prose to `out`, with its long runs shortened.
 fn tidy(line: &str, out: &mut String) {
     let mut rest = line;
     while let Some(c) = rest.chars().next() {
@@ -73,7 +74,7 @@ fn tidy(line: &str, out: &mut String) {
             length = rest[length..].find(&rest[..length]).map_or(rest.len(), |inner| inner + 2 * length);
         }
         let (run, after) = rest.split_at(length);
-        // Symbols inside a word or a number, and stars before digits, mask or mean something: 138****5678.
+        // Symbols inside a word or a number carry meaning, as in the masked number 138****5678, so they stay.
         let inside = out.ends_with(|c: char| c.is_ascii_alphanumeric())
             && after.starts_with(|c: char| c.is_ascii_alphanumeric());
         let kept = match c {

@@ -1,11 +1,11 @@
-//! JSON as slices of its own text, so that what is kept of it is kept byte for byte.
+//! Parses JSON into slices of the original text, so that the parts that a filter keeps are unchanged.
 //!
 //! `serde_json::Value` would rewrite `1.10` and a 20-digit order number, and drop a repeated key.
 
 use std::borrow::Cow;
 use std::iter::Peekable;
 
-/// Anything nested deeper is not taken apart, so that no input can overflow the stack.
+/// Values nested deeper than this are left unparsed, so that no input can overflow the stack.
 const MAX_DEPTH: usize = 48;
 
 pub(super) enum Json<'a> {
@@ -95,7 +95,7 @@ impl<'a> Json<'a> {
         })
     }
 
-    /// Keeps what the paths lead to, and says whether they led to anything.
+    /// Removes the fields that no path selects, and returns whether any path matched.
     fn select(&mut self, paths: &[&str]) -> bool {
         match self {
             Self::Scalar(_) | Self::TooDeep(_) => false,
@@ -114,9 +114,9 @@ impl<'a> Json<'a> {
     }
 }
 
-/// JSON with only these fields. A field is a dotted path, which passes through arrays: `items.name`.
+/// Reduces JSON to the given fields. A field is a dotted path, and may pass through arrays, as in `items.name`.
 ///
-/// None when the text is not JSON or has none of them, as an error message would not.
+/// Returns `None` if the text is not JSON or has none of the fields, which is typical of a tool's error message.
 pub fn keep_fields(text: &str, fields: &[String]) -> Option<String> {
     let mut json = Json::parse(text)?;
     json.select(&fields.iter().map(String::as_str).collect::<Vec<_>>()).then(|| super::shorten::compact(&json))

@@ -1,4 +1,4 @@
-//! What is done to text as it enters a session: cleaning, redaction, and cutting a tool result down.
+//! Filters for text that enters a session: cleaning, redaction, and shortening of tool results.
 //!
 //! Each filter is a pure function of its input, and valid JSON stays valid JSON.
 

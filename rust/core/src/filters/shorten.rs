@@ -1,11 +1,12 @@
 //! Cuts a large tool result down to a token limit, and marks each cut.
 //!
-//! JSON keeps its shape: lists lose their tails and strings their ends before objects lose fields or depth. Other text
-//! keeps its first and last lines.
+//! JSON keeps its structure as far as possible: lists and strings are truncated first, and only then do objects lose
+//! fields or depth. Other text keeps its first and last lines.
 
 use super::json::{Json, unquote};
 
-/// No draft is longer than this for each token allowed, so the counting depends on the limit and not on the input.
+/// A draft with more bytes than this for each allowed token is rejected without being counted. The cost of counting
+/// then depends on the limit and not on the size of the input.
 const BYTES_PER_TOKEN: usize = 16;
 
 #[derive(Clone, Copy)]
@@ -29,7 +30,7 @@ pub fn shorten(text: &str, limit: usize, count: &dyn Fn(&str) -> usize) -> Strin
     }
     let most = bytes.min(text.len());
     let Some(json) = Json::parse(text) else {
-        return largest(most, |kept| ends(text, kept), &fits).unwrap_or_default();
+        return largest(most, |kept| head_and_tail(text, kept), &fits).unwrap_or_default();
     };
     let draft = |limits| {
         let mut out = String::new();
@@ -37,7 +38,8 @@ pub fn shorten(text: &str, limit: usize, count: &dyn Fn(&str) -> usize) -> Strin
         out
     };
     let least = SizeLimits { items: 1, chars: 48, ..WHOLE };
-    // One long string beside short lists can leave much room unused, so strings then grow on their own.
+    // One long string beside short lists can leave much of the limit unused. So once the number of items is chosen, a
+    // second search lengthens only the strings.
     let by_items = |n: usize| SizeLimits { items: n + 1, chars: n.saturating_mul(16).saturating_add(48), ..WHOLE };
     let best = search(most, |n| fits(&draft(by_items(n)))).map(by_items);
     best.and_then(|limits| largest(most, |n| draft(SizeLimits { chars: limits.chars + n, ..limits }), &fits))
@@ -48,9 +50,9 @@ pub fn shorten(text: &str, limit: usize, count: &dyn Fn(&str) -> usize) -> Strin
         .unwrap_or_default()
 }
 
-/// As much of a text from character `offset` on as passes `fits`, with a mark that says where to read on.
+/// Returns as much of the text from character `offset` on as `fits` allows, with a mark that gives the next offset.
 ///
-/// A page is never empty before the end, so that a reader gets there under any limit.
+/// A page has at least one character until the text runs out, so that a reader reaches the end under any limit.
 pub fn page(text: &str, offset: usize, limit: usize, fits: &dyn Fn(&str) -> bool) -> String {
     let rest = text.char_indices().nth(offset).map_or("", |(at, _)| &text[at..]);
     let (most, total) = (limit.saturating_mul(BYTES_PER_TOKEN), offset + rest.chars().count());
@@ -64,7 +66,7 @@ pub fn page(text: &str, offset: usize, limit: usize, fits: &dyn Fn(&str) -> bool
     largest(most.min(rest.len()), draft, fits).unwrap_or_else(|| draft(0))
 }
 
-/// A number up to `most` that passes, and the largest if all smaller ones pass too.
+/// Searches `0..=most` for a number that passes. It is the largest such number if all smaller ones pass too.
 fn search(most: usize, passes: impl Fn(usize) -> bool) -> Option<usize> {
     let (mut good, mut bad) = (passes(0).then_some(0)?, most + 1);
     while bad - good > 1 {
@@ -75,12 +77,13 @@ fn search(most: usize, passes: impl Fn(usize) -> bool) -> Option<usize> {
     Some(good)
 }
 
+/// The largest of the drafts numbered `0..=most` that fits.
 fn largest(most: usize, draft: impl Fn(usize) -> String, fits: &dyn Fn(&str) -> bool) -> Option<String> {
     search(most, |n| fits(&draft(n))).map(draft)
 }
 
 /// About `kept` bytes of the text, two thirds of them from its start, in whole lines or words where that loses little.
-fn ends(text: &str, kept: usize) -> String {
+fn head_and_tail(text: &str, kept: usize) -> String {
     let head = &text[..text.floor_char_boundary(kept - kept / 3)];
     let tail = &text[text.ceil_char_boundary(text.len() - kept / 3)..];
     let breaks = ['\n', ' '].into_iter();
@@ -108,7 +111,7 @@ fn write(json: &Json, limits: SizeLimits, out: &mut String) {
         }
         Json::Array(items) => {
             let more = |n| format!("\"… {n} more items\"");
-            // A few numbers or codes cost less than the mark would.
+            // A few short numbers or codes take fewer tokens than the mark that would replace them.
             let few =
                 items.len() <= 4 && items.iter().all(|item| matches!(item, Json::Scalar(text) if text.len() <= 12));
             let kept = if few { items.len() } else { some(limits.items) };
@@ -158,6 +161,6 @@ fn write_list<T>(
 fn write_string(quoted: &str, chars: usize, out: &mut String) {
     let text = unquote(quoted);
     let cut = text.char_indices().nth(chars).map(|(at, _)| format!("{}…", &text[..at]));
-    // Written anew even when whole, because `\u4e2d` costs several times what 中 does.
+    // The string is serialized again even if it is not cut, because `\u4e2d` takes several times the tokens of 中.
     out.push_str(&serde_json::Value::from(cut.map_or(text, Into::into)).to_string());
 }

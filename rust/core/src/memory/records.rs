@@ -1,4 +1,4 @@
-//! A log's records in memory. They are written on every turn and seldom read, so full pages are compressed.
+//! Stores a log's records in memory. They are appended on every turn but seldom read, so full pages are compressed.
 
 use std::cell::RefCell;
 
@@ -19,9 +19,9 @@ thread_local! {
 #[derive(Default)]
 pub struct Records {
     pages: Vec<Page>,
-    /// Records end to end, each after its length.
+    /// The page being filled: records end to end, each preceded by its length.
     open: Vec<u8>,
-    /// The number of the first record in `open`, and of the next to come.
+    /// The number of the first record in `open`. `next` is the number that the next record will get.
     opened: usize,
     next: usize,
 }

@@ -1,4 +1,7 @@
-//! Breaks control strings in untrusted text with a zero-width space, so that they stay text.
+//! Stops untrusted text from being read as a model's control strings.
+//!
+//! A user who types `<|im_start|>` could otherwise forge the start of a message. A zero-width space is inserted after
+//! the first character of each control string, so that it is encoded as ordinary text.
 
 use std::borrow::Cow;
 use std::collections::BTreeSet;
@@ -11,7 +14,7 @@ use crate::message::{Json, Message};
 use crate::tokenizer::Added;
 
 const OWN_MARKERS: [&str; 2] = ["<ctx_", "</ctx_"];
-/// A tag in a template's source. The model obeys it whether or not the tokenizer has a token for it.
+/// Matches a tag in a template's source. The model obeys such tags even if the tokenizer has no token for them.
 const TAG: &str = r#"<</?SYS>>|<[|｜/]?[\p{L}_][^<>\s'"{}~+\\]{0,40}>|\[/?[A-Z_]{3,}\]"#;
 
 pub struct Defuser {
@@ -35,7 +38,7 @@ impl Defuser {
     }
 
     pub fn text<'a>(&self, text: &'a str) -> Cow<'a, str> {
-        broken(text, self.spans(text))
+        break_controls(text, self.spans(text))
     }
 
     /// Defuses the content, and the name and call id, which templates print too.
@@ -43,7 +46,8 @@ impl Defuser {
         if message.parts().len() < 2 {
             message.edit_text(|text| self.text(text));
         } else {
-            // A template may trim the parts and join them, and so join the halves of a control string.
+            // A template may trim the parts and join them, which could assemble a control string from two halves. So
+            // the search runs on the joined text.
             let joined: String =
                 message.parts().iter().filter_map(|part| part["text"].as_str()).map(str::trim).collect();
             let mut spans = self.spans(&joined).into_iter().peekable();
@@ -52,7 +56,7 @@ impl Defuser {
                 let (indent, from) = (text.len() - text.trim_start().len(), offset);
                 offset += text.trim().len();
                 let own = std::iter::from_fn(|| spans.next_if(|&(start, _)| start < offset));
-                broken(text, own.map(|(start, len)| (start - from + indent, len)).collect())
+                break_controls(text, own.map(|(start, len)| (start - from + indent, len)).collect())
             });
         }
         if let Some(Cow::Owned(name)) = message.field("name").and_then(Json::as_str).map(|name| self.text(name)) {
@@ -73,14 +77,15 @@ impl Defuser {
     }
 }
 
-fn broken(text: &str, spans: Vec<(usize, usize)>) -> Cow<'_, str> {
+/// Inserts a zero-width space into each of the control strings at `spans`.
+fn break_controls(text: &str, spans: Vec<(usize, usize)>) -> Cow<'_, str> {
     if spans.is_empty() {
         return text.into();
     }
     let (mut out, mut done) = (String::with_capacity(text.len() + 3 * spans.len()), 0);
     for (start, len) in spans {
         let end = text.ceil_char_boundary(start + 1);
-        // A control string of one character has no inside to break.
+        // A control string of one character cannot be split, so it is replaced.
         let (kept, mark) = if end - start == len { (start, char::REPLACEMENT_CHARACTER) } else { (end, '\u{200b}') };
         out.push_str(&text[done..kept]);
         out.push(mark);

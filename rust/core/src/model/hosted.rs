@@ -1,6 +1,7 @@
-//! Estimates for models whose prompt format is the provider's own.
+//! Estimates token counts for hosted models, whose prompt format is private to the provider.
 //!
-//! Plain chat follows OpenAI's published rule to the token. Whatever that rule does not cover gets a margin.
+//! For plain chat with an OpenAI model, the count follows OpenAI's published rule exactly. Anything that the rule does
+//! not cover gets a safety margin of a fifth.
 
 use bpe_openai::Tokenizer;
 
@@ -19,7 +20,8 @@ const PER_CALL: usize = 12;
 const TOOL_PREAMBLE: usize = 16;
 /// The largest of the system prompts that Anthropic adds to a request with tools.
 const CLAUDE_TOOL_PREAMBLE: usize = 804;
-/// Fields that hold signatures, encoded bytes or the format converters' own notes, which the model reads no text from.
+/// Fields that are not counted, because the model reads no text from them: signatures, encoded bytes, and the format
+/// converters' own annotations.
 const OPAQUE: [&str; 9] = [
     "signature",
     "thought_signature",
@@ -34,6 +36,7 @@ const OPAQUE: [&str; 9] = [
 
 const O200K: [&str; 10] = ["gpt-4o", "chatgpt-", "gpt-4.1", "gpt-4.5", "gpt-5", "gpt-6", "o1", "o3", "o4", "codex-"];
 const CL100K: [&str; 3] = ["gpt-4", "gpt-3.5", "gpt-35"];
+/// Name prefixes of other providers' models, which are estimated with `o200k_base` and the margin.
 const PRIVATE: [&str; 12] = [
     "gemini-",
     "grok-",
@@ -117,6 +120,7 @@ impl Hosted {
         self.scaled(tokens)
     }
 
+    /// Counts the tokens of the strings in a value, skipping opaque fields. Call arguments count as their JSON text.
     fn strings(&self, value: &Json) -> usize {
         match value {
             Json::String(text) => self.count(text.as_str()),
@@ -138,6 +142,7 @@ impl Hosted {
         self.tokenizer.count(text)
     }
 
+    /// Adds the margin unless the model is OpenAI's, where the tokenizer is the real one.
     fn scaled(&self, tokens: usize) -> usize {
         if self.family == Family::OpenAi { tokens } else { with_margin(tokens) }
     }

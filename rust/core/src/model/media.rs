@@ -1,4 +1,4 @@
-//! What an image, a sound or a file costs. Its bytes are never counted as text.
+//! Estimates the tokens that an image, a sound or a file costs. Its encoded bytes are never counted as text.
 
 use base64::Engine;
 
@@ -7,10 +7,11 @@ use crate::message::Json;
 
 /// For media that no provider's rule covers.
 const DEFAULT: usize = 1500;
-/// The most that each provider charges for an image, which stands in where the size is not known.
+/// The most that each provider charges for an image. It is used when the image's size is unknown.
 const OPENAI_MOST: usize = 85 + 170 * 8;
 const CLAUDE_MOST: usize = 4784;
-/// An image's size is in its header, but a JPEG may have a thumbnail before that.
+/// How much base64 is decoded to find an image's size. The size is in the header, but a JPEG may have a thumbnail
+/// before it.
 const HEADER_CHARS: usize = 256 << 10;
 
 fn kind(part: &Json) -> &str {
@@ -39,7 +40,8 @@ pub fn cost(part: &Json, family: Family) -> usize {
     }
 }
 
-/// The 512-pixel squares of an image shrunk to fit 2,048 pixels, and then to 768 on its short side.
+/// How many 512-pixel tiles cover an image after it is shrunk to fit 2,048 pixels, and then to at most 768 on its short
+/// side.
 fn tiles((width, height): (usize, usize)) -> usize {
     let (long, short) = (width.max(height) as f64, width.min(height) as f64);
     let scale = (2048.0 / long).min(768.0 / short).min(1.0);

@@ -1,6 +1,7 @@
-//! One change to a slot, and the line in which a prompt tells of it.
+//! A change to a slot, and the line that tells the model about it.
 //!
-//! A line never passes for another: only an active value goes unquoted, and only if it has no quote or line break.
+//! A value must not be able to imitate another line or status. So every value is quoted, except an active one that has
+//! no quote or line break.
 
 use std::borrow::Cow;
 
@@ -39,7 +40,7 @@ pub struct Change {
     /// The key's active value before the change.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub old: Option<String>,
-    /// Kept for the application, and out of every prompt.
+    /// Whether the entry is kept only for the application, and left out of every prompt.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub archived: bool,
     /// Set when the change takes the entry with this value and status out of the table.
@@ -48,12 +49,12 @@ pub struct Change {
 }
 
 impl Change {
-    /// The line for a note, unless the model has nothing to learn from the change.
+    /// The line that reports this change in a note, or `None` if it would tell the model nothing new.
     pub fn line(&self) -> Option<String> {
         let renews = self.status == Status::Active && self.old.as_ref() == Some(&self.value);
         match self.end {
             _ if self.archived => None,
-            // Without the value, which would otherwise live on in the very note that ends it.
+            // The value is left out, or the note that ends it would keep it in the prompt.
             Some(_) => (self.status == Status::Active).then(|| format!("{}: (no longer applies)", self.name())),
             None => (!renews).then(|| self.statement()),
         }
@@ -70,7 +71,7 @@ impl Change {
         }
     }
 
-    /// The shortest key that means this one.
+    /// The key as prompts show it, without the `entity.` prefix where that is implied.
     fn name(&self) -> &str {
         self.key.strip_prefix(ENTITY).filter(|name| !name.contains('.')).unwrap_or(&self.key)
     }

@@ -1,11 +1,12 @@
-//! Slot keys, and the patterns that match them.
+//! Validates slot keys, and matches them against patterns.
 //!
-//! A key is two or more dotted parts. It is written into prompts, so it holds nothing that could end its line.
+//! A full key has two or more dotted parts, such as `user.name`. Keys are written into prompts, so a key may not
+//! contain anything that could end its line.
 
 pub(super) const ENTITY: &str = "entity.";
 const MAX_CHARS: usize = 128;
 
-/// The key as the table holds it: one without a dot lives under `entity.`.
+/// Validates a key and returns its full form. A key without a dot gets a prefix: `size` becomes `entity.size`.
 pub fn full_key(key: &str) -> Result<String, String> {
     if key.contains('*') {
         return Err("a slot key cannot contain '*'".into());
@@ -14,7 +15,7 @@ pub fn full_key(key: &str) -> Result<String, String> {
     Ok(if key.contains('.') { key.to_owned() } else { format!("{ENTITY}{key}") })
 }
 
-/// The same for a pattern, in which `*` stands for any text.
+/// Like [`full_key`], for a pattern in which `*` stands for any text.
 pub(super) fn full_pattern(pattern: &str) -> Result<String, &'static str> {
     check(pattern)?;
     Ok(match pattern {

@@ -1,6 +1,7 @@
-//! Writes the table for the frozen block, within a token limit.
+//! Writes the slot table into the frozen block, within a token limit.
 //!
-//! Decay decides which entries give way. It never decides their order, which is that of the keys.
+//! When the entries do not all fit, decay helps to decide which are left out. Those that remain are always written in
+//! key order.
 
 use std::cmp::Reverse;
 
@@ -16,14 +17,14 @@ impl Table {
         lines.sort_by_cached_key(|(_, entry, _)| {
             let weight = rules.decide(&entry.key).weight(turn.saturating_sub(entry.turn));
             let binds = entry.key.starts_with("constraint.");
-            // Once a key has a value, what was turned down on the way to it matters little.
+            // Once a key has an active value, its other entries matter little.
             let superseded = entry.status != Status::Active && self.find(&entry.key, Status::Active).is_some();
             Reverse((entry.status != Status::Pending, !superseded, weight, binds, entry.turn, Reverse(entry.status)))
         });
-        // Each line pays for a line break, which the last one does not have.
+        // Each line is charged for a line break. The last line has none, hence the extra token.
         let mut room = limit.saturating_add(1);
         lines.retain(|(_, _, line)| room.checked_sub(count(line) + 1).inspect(|&left| room = left).is_some());
-        // Tokens do not quite add up across lines.
+        // The joined text may have more tokens than the sum of its lines, so check it and drop more if needed.
         loop {
             let text = join(&lines);
             if count(&text) <= limit || lines.pop().is_none() {

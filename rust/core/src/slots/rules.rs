@@ -1,6 +1,6 @@
-//! Admission rules: whether a key is kept, for how long, and how fast it loses its claim to room.
+//! The rules that decide whether a key is kept, for how long, and how fast its priority in the prompt decays.
 //!
-//! The first rule that matches decides. The built-in rules come last and match every key.
+//! The first rule that matches a key applies. The built-in rules come last, and together they match every key.
 
 use serde::{Deserialize, Serialize};
 
@@ -45,7 +45,7 @@ pub struct Rule {
     pub action: Action,
     pub lifetime: Lifetime,
     pub decay: Decay,
-    /// The age in turns at which either decay has halved an entry's weight.
+    /// The age in turns at which an entry's weight has halved, under linear or exponential decay.
     pub half_life: u32,
 }
 
@@ -57,7 +57,8 @@ impl Default for Rule {
 }
 
 impl Rule {
-    /// An entry's claim to room. In integers, because `powf` may round differently on another worker.
+    /// The priority of an entry of this age when not all entries fit. It is computed in integers, because `powf` may
+    /// round differently on another worker.
     pub(super) fn weight(&self, age: u32) -> u64 {
         const FULL: u64 = 1 << 31;
         let fade =
@@ -85,7 +86,8 @@ impl Rules {
             let refuse = |fault: &str| format!("the rule for {:?} {fault}", rule.pattern);
             let pattern =
                 full_pattern(&rule.pattern).map_err(|fault| refuse(&format!("can never match: a key {fault}")))?;
-            // Only a star matches a star, so a pattern that matches this one's text matches all of its keys.
+            // A `*` in this pattern's text can only be matched by a `*`. So an earlier pattern that matches the text
+            // also matches every key that this one does.
             if let Some(earlier) = listed.iter().find(|earlier| matches(&earlier.pattern, &pattern)) {
                 return Err(refuse(&format!("can never match: the rule for {:?} comes first", earlier.pattern)));
             }
@@ -104,7 +106,7 @@ impl Rules {
         self.listed.get(self.position(key)).unwrap_or(&self.otherwise)
     }
 
-    /// The place among `all` of the rule that decides a full key.
+    /// The index in [`Self::all`] of the rule that applies to a full key.
     pub fn position(&self, key: &str) -> usize {
         self.listed.iter().position(|rule| matches(&rule.pattern, key)).unwrap_or(self.listed.len())
     }

@@ -1,7 +1,8 @@
-//! What each key holds now, and what a new statement changes.
+//! Holds the current entries of each key, and works out what a new statement changes.
 //!
-//! A key holds at most one active or revoked value, one pending value, and the values that were rejected. They stand
-//! side by side, so rejecting or wondering about one value never loses another.
+//! After "blue, not red, or maybe green", a key has three entries: one active, one negated and one pending. In general
+//! a key holds at most one active or revoked value, one pending value, and several rejected values. They are separate
+//! entries, so rejecting or considering one value never loses another.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -10,9 +11,9 @@ use super::key::ENTITY;
 use super::{Action, Change, End, Lifetime, Rules, Status, full_key};
 
 const MAX_VALUE_CHARS: usize = 1000;
-/// Older rejections of a key stay in the log only, so that one key cannot fill the layer.
+/// Older rejections of a key remain only in the log, so that one key cannot use up the slots' share of the prompt.
 const MAX_REJECTED: usize = 16;
-/// For how many turns an identifier stays the subject while other entities are named.
+/// For this many turns, an identifier outranks entities that are named after it. See `likely_entity`.
 const IDENTIFIER_TURNS: u32 = 5;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -22,7 +23,8 @@ pub struct Table {
 }
 
 impl Table {
-    /// The change that a statement makes, if any. Revoking takes whatever the key holds, so its value may be empty.
+    /// The change that a statement would make, if any. A revocation applies to whatever the key holds, so its `value`
+    /// may be empty.
     pub fn propose(
         &self,
         rules: &Rules,
@@ -38,7 +40,7 @@ impl Table {
             return Err(format!("the value for {key} has {chars} characters but the limit is {MAX_VALUE_CHARS}"));
         }
         let rule = rules.decide(&key);
-        // What was admitted under earlier rules can still be withdrawn.
+        // Revocations skip this check, so that a value admitted under earlier rules can still be withdrawn.
         if status != Status::Revoked && (rule.action == Action::Drop || value.trim().is_empty()) {
             return Ok(None);
         }
@@ -49,7 +51,7 @@ impl Table {
             (Status::Active, _) if active.is_some_and(|e| e.value == value && !(counts_turns && e.turn < turn)) => {
                 return Ok(None);
             }
-            // An unconfirmed mention overturns neither a choice nor a "no".
+            // An unconfirmed mention of a known value does not change its status, and neither does a second rejection.
             (Status::Pending, Some(_)) | (Status::Negated, Some(Status::Negated | Status::Revoked)) => return Ok(None),
             (Status::Negated, Some(Status::Active)) if key.starts_with("constraint.") => (value, Status::Revoked),
             (Status::Revoked, _) => match active.or_else(|| self.find(&key, Status::Pending)) {
@@ -86,24 +88,25 @@ impl Table {
         }
     }
 
-    /// Ends the entries whose turns have run out. One written at turn `t` for `n` turns is gone at turn `t + n`.
+    /// The changes that end entries whose lifetime has run out. An entry written at turn `t` to last `n` turns is gone
+    /// at turn `t + n`.
     pub fn lapsed(&self, rules: &Rules, turn: u32) -> Vec<Change> {
         if !rules.any_lifetime(|lifetime| matches!(lifetime, Lifetime::Turns(_))) {
             return Vec::new();
         }
         self.ending(End::Lifetime, turn, |entry| match rules.decide(&entry.key).lifetime {
-            // What is written before the first turn starts to age with it.
+            // An entry written before the first turn ages as if it were written in that turn.
             Lifetime::Turns(turns) => turn.saturating_sub(entry.turn.max(1)) >= turns,
             _ => false,
         })
     }
 
-    /// Ends the entries that last for the task.
+    /// The changes that end every entry whose lifetime is the task.
     pub fn end_task(&self, rules: &Rules, turn: u32) -> Vec<Change> {
         self.ending(End::Task, turn, |entry| rules.decide(&entry.key).lifetime == Lifetime::Task)
     }
 
-    /// The entries that outlive the session, as changes for the empty table of the next.
+    /// The entries that outlive the session, as changes to apply to the next session's empty table.
     pub fn lasting(&self, rules: &Rules) -> Vec<Change> {
         let lasts = |entry: &&Change| rules.decide(&entry.key).lifetime == Lifetime::Forever;
         self.entries().filter(lasts).map(|entry| Change { turn: 0, ..entry.clone() }).collect()
@@ -119,8 +122,8 @@ impl Table {
         self.of(key).iter().find(|entry| entry.status == status)
     }
 
-    /// What "that one" most likely means: the entity named last, or an identifier named shortly before it, whose
-    /// colour or size it probably is.
+    /// The entity that "that one" most likely refers to. It is the one named last, unless an identifier (a value with
+    /// three or more digits) was named shortly before: the later entity is then probably that item's colour or size.
     pub fn likely_entity(&self) -> Option<&Change> {
         self.shown().filter(|entry| entry.status == Status::Active && entry.key.starts_with(ENTITY)).max_by_key(
             |entry| {
@@ -167,6 +170,7 @@ impl FromIterator<Change> for Table {
     }
 }
 
+/// Whether applying `change` removes this existing entry of the same key.
 fn displaces(change: &Change, entry: &Change) -> bool {
     same(&entry.value, &change.value)
         || change.end.is_none()
