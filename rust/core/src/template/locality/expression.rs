@@ -17,9 +17,9 @@ const PREDICTABLE: &str = "boolean capitalize count d default defined dictsort e
 
 /// Filters, methods and tests that pass a value on unchanged, or reveal only what its message's kind already
 /// determines. Their results are not `DERIVED`.
-const KIND_PRESERVING: &str = "boolean count d default defined dictsort endswith eq equalto false float get integer items \
-    iterable keys length list mapping ne none number reject rejectattr safe select selectattr sequence startswith \
-    string true undefined values";
+const KIND_PRESERVING: &str = "boolean count d default defined dictsort endswith eq equalto false float get integer \
+    items iterable keys length list mapping ne none number reject rejectattr safe select selectattr sequence \
+    startswith string true undefined values";
 
 fn is_among(names: &str, name: &str) -> bool {
     names.split(' ').any(|known| known == name)
