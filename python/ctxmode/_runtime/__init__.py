@@ -1,1 +1,1 @@
-"""What the other packages need in order to wait: drivers for flows, safety across `fork`, and a periodic thread."""
+"""Support for I/O and threads: drivers that run flows, safety across `fork`, and a periodic background thread."""

@@ -1,7 +1,8 @@
-"""Runs a flow: a generator that yields each call that waits, and is sent its result or thrown its error.
+"""Lets code that does I/O be written once and run either blocking or async.
 
-Everything that touches a store is written once, as a flow. Whether it blocks or awaits depends only on the store that
-it was given and on the driver here that runs it.
+A *flow* is a generator that yields each call that may wait, as in `tail = yield partial(store.read, ...)`. A driver
+makes the call, and sends the result back or throws the error into the generator. Everything that touches a store is a
+flow, so whether it blocks or awaits depends only on the store that it is given and the driver that runs it.
 """
 
 from collections.abc import Callable, Generator
@@ -40,7 +41,7 @@ async def run_async(flow: Flow[T]) -> T:
 
 
 async def run_off_loop(flow: Flow[T]) -> T:
-    """Awaits a flow's calls on the loop and does the work between them on a thread, for when that work is slow."""
+    """Like `run_async`, but the work between the calls runs on a thread so that slow work cannot block the loop."""
     import asyncio
 
     def step(reply: object) -> tuple[bool, Any]:

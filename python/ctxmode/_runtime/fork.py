@@ -1,7 +1,8 @@
 """Keeps locks and connections usable across `fork`.
 
-A child has only the thread that forked, so a lock that another thread held would stay held for ever, and it shares
-its parent's sockets, so a connection would carry two conversations at once.
+A child process has only the thread that forked, so a lock that another thread held would never be released. It also
+shares its parent's sockets, so the two processes' requests would be mixed on one connection. An object that is passed
+to `watch` has its lock taken before each fork, and is told when it finds itself in a child.
 """
 
 import os
@@ -11,7 +12,7 @@ from typing import Protocol
 
 
 class Forkable(Protocol):
-    """State under a lock. No other watched lock may be taken while this one is held."""
+    """An object whose state is guarded by `_lock`. No other watched lock may be taken while this one is held."""
 
     _lock: threading.Lock
 
@@ -28,7 +29,7 @@ _held: list[Forkable] = []
 
 
 def watch(owner: Forkable) -> None:
-    """Makes every fork wait until `owner` is between two calls, for as long as it lives."""
+    """Makes every fork wait for `owner`'s lock and call its fork methods, for as long as `owner` is alive."""
     with _watched_lock:
         _watched.add(owner)
 

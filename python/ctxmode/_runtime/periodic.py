@@ -1,4 +1,4 @@
-"""Does a chore at intervals on a thread, which each process starts for itself when it first needs it."""
+"""Runs a task at intervals on a background thread. Each process starts its own thread when it first needs it."""
 
 import threading
 import weakref
@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 
 
 class Periodic:
-    """`chore` is a bound method. The thread does not keep its object alive, and ends with it."""
+    """Calls the bound method `chore` every `seconds`. It is held weakly, so the thread ends when its object dies."""
 
     def __init__(self, name: str, chore: "Callable[[AbstractEventLoop | None], None]", seconds: float) -> None:
         self._name, self._chore, self._seconds = name, weakref.WeakMethod(chore), seconds
@@ -23,7 +23,10 @@ class Periodic:
         fork.watch(self)
 
     def start(self, on_loop: bool) -> None:
-        """With `on_loop` the chore is given the caller's event loop, for a store that works on no other."""
+        """Starts the thread if it is not running.
+
+        With `on_loop`, the chore is passed the caller's event loop, because an async store may work on no other.
+        """
         if on_loop:
             import asyncio
 
@@ -39,7 +42,7 @@ class Periodic:
                 self._running = thread, stop
 
     def stop(self) -> None:
-        """Waits for a chore that has begun."""
+        """Stops the thread, after waiting for a chore that is in progress."""
         with self._lock:
             running, self._running = self._running, None
         if running is not None:

@@ -1,8 +1,11 @@
-"""Callers' own request ids.
+"""Lets callers name a request with an id of their own, as in `prompt(request_id="order-7")`.
 
-An alias is a log whose last record is an issued id, so one append replaces it. It belongs to the user whose session it
-points to, for as long as that session exists. Each session has a list of its aliases, written before they are, by
-which they are renewed and deleted. An item of the list is `[id, expires]`; `[null, expires]` marks a renewal of all.
+An *alias* maps such a name to the id that ctxmode issued. It is stored as a log whose last record is the issued id, so
+one append repoints it. It belongs to the user whose session it points to, for as long as that session exists.
+
+Each session also has a list of its aliases, which is used to renew and delete them. An alias is added to the list
+before it is written, so the list is never incomplete. An item is `[id, expires]`, or `[null, expires]` to record that
+all the aliases before it were renewed.
 """
 
 import json
@@ -35,7 +38,10 @@ def check(request_id: object) -> None:
 
 
 class Aliases:
-    """`extra` is how long a session may outlive its TTL, in the archive. `exists` says whether a session is stored."""
+    """Creates, renews and deletes the aliases in one store.
+
+    `extra` is how many seconds a session may outlive its TTL in the archive. `exists` says whether a session is stored.
+    """
 
     def __init__(self, store: Store | AsyncStore, extra: float, exists: Callable[[Key], Flow[bool]]) -> None:
         self._store, self._extra, self._exists = store, extra, exists
@@ -43,9 +49,10 @@ class Aliases:
     def name(
         self, request_id: str, guess: Place, cached: CachedLog, ttl: float, serve: Flow[tuple[T, Place]]
     ) -> Flow[T]:
-        """Names the request that `serve` makes and returns with its place, which is probably `guess`.
+        """Runs `serve`, which makes a request and returns it with its place, and points `request_id` at that place.
 
-        The id is claimed first: a request that was logged under another user's id would lead to that user's prompt.
+        The id is claimed before `serve` runs, using the expected place `guess`. Otherwise a request could be logged
+        under an id that belongs to another user, and looking it up would return that user's prompt.
         """
         key, life = ids.alias(guess.key.namespace, request_id), self._life(ttl)
         yield from self._list(guess.key, cached, request_id, life)
@@ -63,7 +70,7 @@ class Aliases:
         return prompt
 
     def renew(self, session: Key, cached: CachedLog, ttl: float) -> Flow[None]:
-        """Makes a session's aliases outlast it until this is next called."""
+        """Extends the life of a session's aliases if they could expire before the session does or the next renewal."""
         if (life := self._life(ttl)) is None:
             return
         listed = yield partial(self._store.read, session._replace(kind=LIST), None, 0)
@@ -76,7 +83,7 @@ class Aliases:
             yield from self._list(session, cached, None, life)
 
     def delete(self, session: Key) -> Flow[None]:
-        """Deletes a session's aliases, except those that have since been given to another."""
+        """Deletes a session's aliases, except those that now point to another session."""
         list_key = session._replace(kind=LIST)
         while (listed := (yield partial(self._store.read, list_key, None, 0))).log_id is not None:
             for key in _keys(session, listed):
@@ -90,6 +97,7 @@ class Aliases:
         return None if self._extra == math.inf else 2 * ttl + self._extra
 
     def _list(self, session: Key, cached: CachedLog, request_id: str | None, life: float | None) -> Flow[None]:
+        """Appends an id to the session's list of aliases, or with None a record that all were renewed."""
         key, item = session._replace(kind=LIST), json.dumps([request_id, time.time() + (life or math.inf)]).encode()
         log_id, length = cached.aliases
         while True:
@@ -101,7 +109,10 @@ class Aliases:
             log_id, length = tail.log_id or b"", tail.start + len(tail.records)
 
     def _claim(self, key: Key, place: Place, life: float | None) -> Flow[tuple[bytes, int, Place | None]]:
-        """Makes the alias if there is none. Returns its log's id and length, and where it points if that is certain."""
+        """Creates the alias if it does not exist, and refuses one that belongs to another user.
+
+        Returns the id and length of the alias's log, and the place that it points to if this call created it.
+        """
         while True:
             log_id = os.urandom(ID_BYTES)
             tail = yield from self._append(key, log_id, 0, _record(place), life)
@@ -112,13 +123,13 @@ class Aliases:
             held = _place(tail)
             if held is None or held.key.user == place.key.user:
                 return tail.log_id, len(tail.records), None
-            # A claim made for a session's first prompt comes before that session has a log.
+            # A session's first prompt claims its alias before the session has a log, so NO_ID counts as existing.
             if held.log_id == ids.NO_ID or (yield from self._exists(held.key)):
                 raise SettingsError(f"request_id {key.session!r:.200} names a request of another user")
             yield partial(self._store.delete, key, tail.log_id, len(tail.records))
 
     def _append(self, key: Key, log_id: bytes, at: int, records: list[bytes], life: float | None) -> Flow[Tail | None]:
-        """After a lost reply the record may be written twice, which changes the meaning of neither kind of log."""
+        """Appends, retrying once. A lost reply may duplicate the record, which is harmless in an alias or a list."""
         append, since = partial(self._store.append, key, log_id, at, records, life), time.monotonic()
         try:
             tail: Tail | None = yield append

@@ -1,14 +1,17 @@
-"""Moves logs between a hot store and an archive, which share no transaction.
+"""Moves logs between a hot store and an archive, which the code calls `cold`.
 
-Any step may be the last before a crash, and any number of workers may take them at once. Three rules make that safe:
+The two stores share no transaction. A worker may crash after any step, and several workers may move the same log at
+once. Three rules make that safe:
 
-- A log leaves the hot store by a delete that is conditional on the length which the archive has. The archive keeps its
-  copy when the log comes back, and later gets only what is new.
-- Each stay in the hot store has its own id: the log's id, its length on arrival, and random bytes. So a head from one
-  stay can never append to another, which a slow worker may have restored from an older copy.
-- Nobody writes to a stay before checking it against the archive.
+- A log is removed from the hot store by a delete that succeeds only if its length is the one that was archived. The
+  archive keeps its copy when the log is restored, and later receives only the new records.
+- Each time a log is restored it gets a new *hot id*, made of the log's id, its length on arrival, and random bytes. A
+  slow worker may restore an outdated copy, and the new id stops a change that was drafted on one hot copy from being
+  appended to another.
+- A worker checks a hot copy against the archive before it first writes to it.
 
-A copy of the entities alone is a new log. Its id ends in the last bytes of the id of the stay that it was taken from.
+With the policy "entities", the archive gets a new log that has only the entity slots. That log's id ends with the last
+bytes of the hot id that it was taken from.
 """
 
 import os
@@ -25,7 +28,7 @@ from ctxmode._storage.ids import FIRST_LENGTH, ID_BYTES, length_on_arrival, rest
 from ctxmode.stores import AsyncStore, Key, Store, Tail
 from ctxmode.stores._protocol import NO_LOG
 
-#: How long an idle log stays in the hot store past its TTL, if no worker is running or the archive is down.
+#: How long an idle log remains in the hot store past its TTL, in case no worker is running or the archive is down.
 GRACE = 24 * 3600.0
 
 #: A hot log's id and length.
@@ -33,7 +36,7 @@ Mark = tuple[bytes | None, int]
 
 
 class Archive:
-    """`append` and `read` are a store's, as flows over both stores."""
+    """A hot store and its archive. `append` and `read` act like a store's, but are flows and restore archived logs."""
 
     def __init__(
         self, hot: Store | AsyncStore, cold: Store | AsyncStore, ttl: float | None, engine: _core.Engine, stats: Stats
@@ -49,117 +52,127 @@ class Archive:
         ttl: float | None,
         checkpoint: bytes | None = None,
     ) -> Flow[Tail | None]:
-        append = partial(self._hot.append, key, log_id, position, records, _graced(ttl), checkpoint)
+        append = partial(self._hot.append, key, log_id, position, records, _with_grace(ttl), checkpoint)
         if position:
             tail: Tail | None = yield append
-            return tail if tail is None or tail.log_id == log_id else (yield from self._settle(key, tail, ttl))
+            return tail if tail is None or tail.log_id == log_id else (yield from self._reconcile(key, tail, ttl))
         tail = yield from self.read(key, None, 0, ttl)
         if tail.log_id is not None:
             return tail
         if not records:
             return None
         refusal = yield append
-        tail = yield from self._settle(key, refusal or Tail(log_id, 0, records, None), ttl)
+        tail = yield from self._reconcile(key, refusal or Tail(log_id, 0, records, None), ttl)
         return None if refusal is None and tail.log_id == log_id else tail
 
     def read(self, key: Key, log_id: bytes | None, position: int, ttl: float | None = None) -> Flow[Tail]:
-        tail: Tail = yield partial(self._hot.read, key, log_id, position, _graced(ttl))
-        return tail if log_id is not None and tail.log_id == log_id else (yield from self._settle(key, tail, ttl))
+        tail: Tail = yield partial(self._hot.read, key, log_id, position, _with_grace(ttl))
+        return tail if log_id is not None and tail.log_id == log_id else (yield from self._reconcile(key, tail, ttl))
 
     def mark(self, key: Key) -> Flow[Mark]:
+        """Returns the hot log's id and length, with which `move` can tell whether it has changed since."""
         tail = yield partial(self._hot.read, key, None, 0)
         return tail.log_id, _length(tail)
 
     def move(self, key: Key, entities_only: bool, as_of: Mark | None) -> Flow[bool | None]:
-        """Says whether the log has moved. False means that it changed meanwhile, or since `as_of`; None, that it was
-        not there."""
+        """Moves a log to the archive.
+
+        Returns True if it moved, False if it changed during the move or since `as_of`, and None if the hot store does
+        not have it.
+        """
         tail = yield partial(self._hot.read, key, None, 0)
-        stay = (yield from self._settle(key, tail, 0, restores=False)).log_id
-        if stay is None:
+        hot_id = (yield from self._reconcile(key, tail, 0, restores=False)).log_id
+        if hot_id is None:
             return None
-        copied = yield from (self._copy_entities if entities_only else self._copy_records)(key, stay)
-        if copied is None or as_of not in (None, (stay, copied)):
+        copied = yield from (self._copy_entities if entities_only else self._copy_records)(key, hot_id)
+        if copied is None or as_of not in (None, (hot_id, copied)):
             return False
-        if not (yield partial(self._hot.delete, key, stay, copied)):
+        if not (yield partial(self._hot.delete, key, hot_id, copied)):
             return False
         self._stats.count("archived")
         return True
 
-    def _settle(self, key: Key, hot: Tail, ttl: float | None, restores: bool = True) -> Flow[Tail]:
-        """Brings the hot store in line with the archive, given a cold read of it. Returns a cold read."""
-        ttl = _graced(ttl or 0)
+    def _reconcile(self, key: Key, hot: Tail, ttl: float | None, restores: bool = True) -> Flow[Tail]:
+        """Brings the hot store up to date with the archive.
+
+        `hot` and the result are both reads of the hot store from its checkpoint, as `Store.read` gives without an id.
+        """
+        ttl = _with_grace(ttl or 0)
         while True:
             if hot.log_id is not None:
-                if (yield from self._is_sound(key, hot.log_id, _length(hot), ttl)):
+                if (yield from self._check_hot_copy(key, hot.log_id, _length(hot), ttl)):
                     return hot
             elif not restores or not (yield from self._restore(key, ttl)):
                 return NO_LOG
             hot = yield partial(self._hot.read, key, None, 0)
 
-    def _is_sound(self, key: Key, stay: bytes, length: int, ttl: float | None) -> Flow[bool]:
-        """Whether a stay lacks nothing that the archive has. If it does, this mends or removes it."""
-        cold = yield partial(self._cold.read, key, stay[:ID_BYTES], min(length, length_on_arrival(stay)))
-        if _length(cold) < FIRST_LENGTH or _is_taken_from(cold.log_id, stay):
+    def _check_hot_copy(self, key: Key, hot_id: bytes, length: int, ttl: float | None) -> Flow[bool]:
+        """Whether the hot copy can be used as it is. If it is behind the archive, this repairs or deletes it."""
+        cold = yield partial(self._cold.read, key, hot_id[:ID_BYTES], min(length, length_on_arrival(hot_id)))
+        if _length(cold) < FIRST_LENGTH or _is_taken_from(cold.log_id, hot_id):
             return True
-        if cold.log_id[:ID_BYTES] != stay[:ID_BYTES]:
-            # It was begun in ignorance of the archived log. If it has grown since, it is the archive that is behind.
-            if length > length_on_arrival(stay):
+        if cold.log_id[:ID_BYTES] != hot_id[:ID_BYTES]:
+            # The hot log was created by a worker that did not know of the archived one. If it has been written to
+            # since, it is the newer of the two and is kept.
+            if length > length_on_arrival(hot_id):
                 return True
-            yield partial(self._hot.delete, key, stay, length)
+            yield partial(self._hot.delete, key, hot_id, length)
             return False
         if _length(cold) <= length:
             return True
         missing = yield partial(self._cold.read, key, cold.log_id, length)
         if missing.log_id == cold.log_id:
-            yield partial(self._hot.append, key, stay, length, missing.records, ttl)
+            yield partial(self._hot.append, key, hot_id, length, missing.records, ttl)
         return False
 
     def _restore(self, key: Key, ttl: float | None) -> Flow[bool]:
-        """Says whether the archive had anything."""
+        """Copies an archived log to the hot store. Returns whether the archive had one."""
         cold = yield partial(self._cold.read, key, None, 0, self._ttl)
         if cold.start:
             cold = yield partial(self._cold.read, key, cold.log_id, 0)
         if (length := _length(cold)) < FIRST_LENGTH:
             return False
-        stay = restored_id(cold.log_id, length)
-        if not cold.start and (yield partial(self._hot.append, key, stay, 0, cold.records, ttl)) is None:
+        hot_id = restored_id(cold.log_id, length)
+        if not cold.start and (yield partial(self._hot.append, key, hot_id, 0, cold.records, ttl)) is None:
             if (yield partial(self._cold.read, key, cold.log_id, length)).log_id is None:
-                # The session was deleted while it was on its way.
-                yield partial(self._hot.delete, key, stay, length)
+                # The session was deleted while it was being restored.
+                yield partial(self._hot.delete, key, hot_id, length)
             else:
                 self._stats.count("restored")
         return True
 
-    def _copy_records(self, key: Key, stay: bytes) -> Flow[int | None]:
-        """Returns how many of the stay's records the archive has, unless something got in the way."""
+    def _copy_records(self, key: Key, hot_id: bytes) -> Flow[int | None]:
+        """Copies the records that the archive lacks. Returns how many it then has, or None after a conflict."""
         cold = yield partial(self._cold.read, key, None, 0)
-        is_ours = cold.log_id is not None and cold.log_id[:ID_BYTES] == stay[:ID_BYTES]
-        log_id, length = (cold.log_id, _length(cold)) if is_ours else (stay[:ID_BYTES], 1)
-        if not is_ours and not (yield from self._begin(key, stay, cold, log_id)):
+        is_ours = cold.log_id is not None and cold.log_id[:ID_BYTES] == hot_id[:ID_BYTES]
+        log_id, length = (cold.log_id, _length(cold)) if is_ours else (hot_id[:ID_BYTES], 1)
+        if not is_ours and not (yield from self._create_placeholder(key, hot_id, cold, log_id)):
             return None
-        hot = yield from self._read_for_copy(key, stay, length - 1, log_id)
+        hot = yield from self._read_for_copy(key, hot_id, length - 1, log_id)
         if hot is None:
             return None
         if is_ours and cold.records and (hot.start != length - 1 or list(hot.records[:1]) != [cold.records[-1]]):
-            # The hot store has lost writes that the archive has, and has gone on without them.
+            # The hot store lost writes that the archive has, and the session has continued without them. The archived
+            # copy has diverged, so it is deleted and the next attempt copies everything.
             yield partial(self._cold.delete, key, log_id, length)
             return None
         refusal = yield partial(self._cold.append, key, log_id, length, hot.records[1:], self._ttl)
         return _length(hot) if refusal is None else None
 
-    def _copy_entities(self, key: Key, stay: bytes) -> Flow[int | None]:
+    def _copy_entities(self, key: Key, hot_id: bytes) -> Flow[int | None]:
+        """Archives only the entity slots. Returns how many hot records they reflect, or None after a conflict."""
         cold = yield partial(self._cold.read, key, None, 0)
-        if cold.log_id and cold.log_id[:ID_BYTES] == stay[:ID_BYTES]:
-            since = yield partial(self._hot.read, key, stay, _length(cold))
-            if (since.log_id, _length(since)) == (stay, _length(cold)):
+        if cold.log_id and cold.log_id[:ID_BYTES] == hot_id[:ID_BYTES]:
+            since = yield partial(self._hot.read, key, hot_id, _length(cold))
+            if (since.log_id, _length(since)) == (hot_id, _length(cold)):
                 return _length(cold)
-        if _is_taken_from(cold.log_id, stay):
+        if _is_taken_from(cold.log_id, hot_id):
             log_id, length = cold.log_id, _length(cold)
         else:
-            log_id, length = os.urandom(ID_BYTES) + stay[-ID_BYTES:], 1
-            if not (yield from self._begin(key, stay, cold, log_id)):
+            log_id, length = os.urandom(ID_BYTES) + hot_id[-ID_BYTES:], 1
+            if not (yield from self._create_placeholder(key, hot_id, cold, log_id)):
                 return None
-        hot = yield from self._read_for_copy(key, stay, 0, log_id)
+        hot = yield from self._read_for_copy(key, hot_id, 0, log_id)
         if hot is None:
             return None
         slots = lasting.facts(self._engine.open(0).read(hot.records).slots())
@@ -170,29 +183,30 @@ class Archive:
         refusal = yield partial(self._cold.append, key, log_id, length, step[1] if step else (), self._ttl)
         return _length(hot) if refusal is None else None
 
-    def _begin(self, key: Key, stay: bytes, cold: Tail, log_id: bytes) -> Flow[bool]:
-        """Replaces `cold` by a log of the settings alone, which counts as none.
+    def _create_placeholder(self, key: Key, hot_id: bytes, cold: Tail, log_id: bytes) -> Flow[bool]:
+        """Replaces the archived log `cold` with one that has only the settings record, which readers treat as no log.
 
-        The conversation is read only after this. So if the session is deleted meanwhile, either that read finds nothing
-        or the deletion finds this log, and no copy appears afterwards.
+        The conversation is read only after this placeholder exists. So if the session is deleted meanwhile, either that
+        read finds nothing or the deletion removes the placeholder, and a deleted session never reappears.
         """
-        hot = yield partial(self._hot.read, key, stay, 0)
-        if hot.log_id != stay:
+        hot = yield partial(self._hot.read, key, hot_id, 0)
+        if hot.log_id != hot_id:
             return False
         if cold.log_id is not None:
             yield partial(self._cold.delete, key, cold.log_id, _length(cold))
         return (yield partial(self._cold.append, key, log_id, 0, hot.records[:1], GRACE)) is None
 
-    def _read_for_copy(self, key: Key, stay: bytes, position: int, copy_id: bytes) -> Flow[Tail | None]:
-        hot: Tail = yield partial(self._hot.read, key, stay, position)
-        if hot.log_id == stay:
+    def _read_for_copy(self, key: Key, hot_id: bytes, position: int, copy_id: bytes) -> Flow[Tail | None]:
+        """Reads the hot log from `position`. If it is gone, removes the archive's placeholder and returns None."""
+        hot: Tail = yield partial(self._hot.read, key, hot_id, position)
+        if hot.log_id == hot_id:
             return hot
         yield partial(self._cold.delete, key, copy_id, 1)
         return None
 
 
 class Tiers:
-    """The two methods of a store that a log uses, over both stores."""
+    """Presents an `Archive` as a sync store, with the two methods that a `Log` uses."""
 
     def __init__(self, archive: Archive) -> None:
         self._archive = archive
@@ -215,7 +229,7 @@ class AsyncTiers:
         return await run_async(self._archive.read(*args))
 
 
-def _graced(ttl: float | None) -> float | None:
+def _with_grace(ttl: float | None) -> float | None:
     return None if ttl is None else ttl + GRACE
 
 
@@ -223,5 +237,6 @@ def _length(tail: Tail) -> int:
     return tail.start + len(tail.records)
 
 
-def _is_taken_from(copy_id: bytes | None, stay: bytes) -> bool:
-    return copy_id is not None and copy_id[ID_BYTES:] == stay[-ID_BYTES:]
+def _is_taken_from(copy_id: bytes | None, hot_id: bytes) -> bool:
+    """Whether `copy_id` names an entities-only copy of this hot log."""
+    return copy_id is not None and copy_id[ID_BYTES:] == hot_id[-ID_BYTES:]

@@ -1,7 +1,7 @@
-"""What a worker remembers of the sessions that it has served lately.
+"""Caches the state of the sessions that this worker has served recently.
 
-A cached state is only a guess at the end of a log. Every call has the store confirm it, so the cache never needs to be
-told of other workers, and dropping an entry costs no more than reading that log again.
+A cached state may be behind the log, so every call has the store confirm it. The cache therefore needs no invalidation
+when other workers write, and dropping an entry only means reading that log again.
 """
 
 import math
@@ -24,7 +24,7 @@ class Head(NamedTuple):
 
 
 class Attempt(NamedTuple):
-    """An append, and the context that holds if it succeeds."""
+    """An append that has been tried, with the context that results if it succeeded."""
 
     before: Head
     records: Sequence[bytes]
@@ -46,7 +46,7 @@ def empty(engine: _core.Engine) -> Head:
 
 
 class CachedLog:
-    """What is remembered of one log. All the session objects that a manager opens for that log share it."""
+    """The cached state of one log. All the session objects that a manager opens for that log share it."""
 
     __slots__ = ("aliases", "due", "expires", "state", "ttl", "unconfirmed")
 
@@ -71,16 +71,16 @@ class CachedLog:
         self._forget()
 
     def _forget(self) -> None:
-        #: The last append that failed in such a way that it may have reached the store after all.
+        #: The last append that raised an error but may still have reached the store.
         self.unconfirmed: Attempt | None = None
-        #: When to renew what is stored beside the log.
+        #: When the session's aliases and its user's slots are next due for renewal.
         self.due = 0.0
         #: The id and length of the list of this session's aliases.
         self.aliases = (b"", 0)
 
 
 class LogCache:
-    """Keeps the `size` most recently opened logs, each for `seconds`. Each call frees those whose time is up."""
+    """Keeps the `size` most recently opened logs for `seconds` each. Expired entries are freed by `open`."""
 
     def __init__(self, engine: _core.Engine, size: int, seconds: float) -> None:
         self._engine, self._size, self._seconds = engine, size, seconds
@@ -123,6 +123,6 @@ class LogCache:
         self._logs.clear()  # gives the table's memory back
 
     def _before_fork(self) -> None:
-        """The child's copy is as good a guess as the parent's."""
+        """Does nothing: the store confirms cached states, so the child can keep its copy."""
 
     _in_child = _before_fork

@@ -1,4 +1,7 @@
-"""A request id names a position in one log: `req_`, the log's key and id in base64, a dot, and the position."""
+"""Encodes and decodes the ids of requests and logs.
+
+A request id names a position in one log. It is `req_`, the log's id and key in base64, a dot, and the position.
+"""
 
 import base64
 import json
@@ -8,10 +11,10 @@ from typing import NamedTuple
 from ctxmode.stores import Key
 
 PREFIX = "req_"
-#: A log's id has this many random bytes. One that came back from the archive has more after them.
+#: A log's id has this many random bytes. A log that was restored from the archive has more bytes after them.
 ID_BYTES = 8
 NO_ID = bytes(ID_BYTES)
-#: A log's first append is its settings and one record of events.
+#: The length of a new log, whose first append is its settings and one record of events.
 FIRST_LENGTH = 2
 
 
@@ -27,7 +30,7 @@ def encode(place: Place) -> str:
 
 
 def decode(request_id: str) -> Place | None:
-    """The place, if this is an id that ctxmode issued."""
+    """Returns the place that a request id names, or None if ctxmode did not issue the id."""
     body, _, position = request_id.removeprefix(PREFIX).partition(".")
     try:
         packed = base64.urlsafe_b64decode(body + "==")
@@ -39,11 +42,12 @@ def decode(request_id: str) -> Place | None:
 
 
 def restored_id(log_id: bytes, length: int) -> bytes:
-    """The id for one stay in the hot store of a log that comes from the archive."""
+    """Makes the id under which an archived log of `length` records is restored to the hot store."""
     return log_id[:ID_BYTES] + length.to_bytes(4, "big") + os.urandom(ID_BYTES)
 
 
 def length_on_arrival(log_id: bytes) -> int:
+    """The length that a log had when it was restored to the hot store, or created there."""
     return int.from_bytes(log_id[ID_BYTES:-ID_BYTES], "big") or FIRST_LENGTH
 
 

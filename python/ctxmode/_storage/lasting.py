@@ -1,7 +1,8 @@
-"""Persistent mode: takes a user's lasting slots from each session to the later ones, through a log of that user's.
+"""Carries a user's lasting slots, such as `user.language`, from one session to the next in persistent mode.
 
-A session reads that log when it starts, and writes only what it changes. So two sessions that run at once do not undo
-each other's facts, the last word on a key wins, and a turn that changes no lasting slot asks the store nothing more.
+The slots are kept in a separate log for each user. A session reads that log when it starts, and writes only the slots
+that it changes. So concurrent sessions do not undo each other's facts, the last write to a key wins, and a turn that
+changes no lasting slot makes no extra call to the store.
 """
 
 from collections.abc import Callable, Iterable, Mapping
@@ -27,13 +28,13 @@ def facts(entries: Iterable[Mapping[str, Any]]) -> list[Fact]:
 
 
 def write(listed: Iterable[Fact], draft: _core.Draft) -> None:
-    """On an empty table a revocation does nothing, so a withdrawn value is never told to a later session."""
+    """Writes facts to a draft. Revoking does nothing on an empty table, so later sessions never see revoked values."""
     for fact in listed:
         draft.set_slot(*fact, WRITER)
 
 
 class UserSlots:
-    """`open_log` gives the user's log. Most turns never need it."""
+    """The `LastingSlots` of one user. The user's log is opened on demand, because most turns do not need it."""
 
     __slots__ = ("_open_log",)
 
@@ -49,7 +50,7 @@ class UserSlots:
 
     def _save(self, old: list[Fact], new: list[Fact]) -> Flow[None]:
         said = [fact for fact in new if fact not in old]
-        # What left the table with nothing said of its key was read from a turn that has been taken back.
+        # A fact that disappeared without a new statement about its key came from a turn that has been taken back.
         keys = {fact.key for fact in said}
         undone = {fact for fact in old if fact not in new and (fact.key not in keys or fact.status == "negated")}
         shared = self._open_log()

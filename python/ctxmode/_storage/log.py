@@ -1,8 +1,8 @@
-"""Keeps a context in step with its log in a store.
+"""Keeps a session's context in step with its log in a store.
 
-Nothing here takes a lock. A change is drafted on the context at hand and appended only if the log has not moved; if it
-has, the store returns what is new and the change is drafted again. So a context that is behind is never wrong, only
-slower, and an interrupted call leaves nothing half done.
+Writes are optimistic and take no lock. A change is drafted on the cached context, and appended only if the log has not
+grown. If it has, the store returns the new records and the change is drafted again. So an outdated cache costs time but
+never gives a wrong result, and an interrupted call leaves nothing half done.
 """
 
 import math
@@ -24,24 +24,25 @@ from ctxmode.stores._memory import MemoryStore
 T = TypeVar("T")
 Change = Callable[[_core.Draft], T]
 
-#: A call that took longer than this to fail is not tried again: it met a timeout, and so would the next.
+#: A call that took longer than this to fail is not retried. It probably timed out, and a retry would too.
 RETRY_WITHIN = 2.0
-#: What is stored beside a log is renewed after this share of the log's TTL, and so must outlast it by as much.
+#: Aliases and a user's slots are renewed each time this fraction of the log's TTL has passed, so they must live that
+#: much longer than the log.
 RENEW_AFTER = 0.25
 
 
 class LastingSlots(Protocol):
-    """Takes slots from one session to the next."""
+    """Carries slots from one session to the next."""
 
     def load(self) -> Flow[Change[None]]:
         """Returns the change that gives a new session the slots that earlier ones left."""
 
     def changes(self, before: _core.Context, after: _core.Context) -> Callable[[], Flow[None]] | None:
-        """The flow that saves what later sessions should know of this step, if there is any such thing."""
+        """Returns a flow that saves the lasting slots that differ between the contexts, or None if none do."""
 
 
 class Log:
-    """One session's log in one store. `renew` extends the life of whatever is stored beside it."""
+    """One session's log in one store. `renew` extends the life of related logs: its aliases and its user's slots."""
 
     __slots__ = ("cached", "checkpoints", "engine", "instructions", "key", "lasting", "renew", "stats", "store", "ttl")
 
@@ -77,15 +78,15 @@ class Log:
         self.cached.head = head
 
     def __copy__(self) -> "Log":
-        """A log with a head of its own, so that a change can know the head that it is drafted on."""
+        """Returns a log with its own cache, so that no other thread can move the head that a change is drafted on."""
         copy = Log(self.engine, self.store, self.key, self.ttl, self.instructions, self.stats, None, self.lasting)
         copy.head = self.head
         return copy
 
     def update(self, change: Change[T], anew: bool = False) -> Flow[tuple[T, Head]]:
-        """Commits a change, which may be drafted many times. Returns its result and the head that it led to.
+        """Commits a change, and returns its result and the new head. The change is run again after each conflict.
 
-        With `anew` the change empties the session, which then starts as a new one does.
+        Pass `anew` if the change empties the session, so that it inherits lasting slots as a new session does.
         """
         cached, lasting = self.cached, self.lasting
         while True:
@@ -105,7 +106,7 @@ class Log:
                 yield from self._load_all(log_id)
                 continue
             except ContextError:
-                # The change may be valid after all, on records that this worker has not seen.
+                # The cache may be out of date, and the change may be valid on the records that it lacks.
                 if (yield from self._refresh(head)) is not head:
                     continue
                 raise
@@ -113,7 +114,7 @@ class Log:
             if records and not position:
                 log_id = os.urandom(ID_BYTES)
             if lasting and records and not anew and (save := lasting.changes(_after(inherit, context), after)):
-                # Saved first, so that a crash between the two writes loses nothing that was acknowledged.
+                # Lasting slots are saved first, so that a crash between the two writes loses nothing acknowledged.
                 if (yield from self._refresh(head)) is not head:
                     continue
                 yield from save()
@@ -135,7 +136,7 @@ class Log:
             yield from self._catch_up(head, tail)
 
     def look(self, read: Callable[[_core.Context], T]) -> Flow[T]:
-        """Reads something from the context at the end of the log."""
+        """Brings the context up to date with the log, and returns `read(context)`."""
         log_id, context = yield from self._refresh(self.cached.head)
         if (now := monotonic()) >= self.cached.due and context.position:
             yield from self.renew_beside(now, is_new=False)
@@ -148,9 +149,10 @@ class Log:
                 log_id, context = yield from self._load_all(log_id)
 
     def completes(self, add: Change[int]) -> Flow[tuple[int, Head] | None]:
-        """Finishes the unconfirmed append, if `add` repeats it. Returns what `update` would have.
+        """Finishes an append whose outcome is unknown, if `add` is the caller's retry of it.
 
-        A repeat has the same messages, and no other message has come since.
+        It is a retry if it has the same messages and no other message has been added since. Returns what `update` would
+        have returned, or None if `add` must be committed as a new change.
         """
         attempt, self.cached.unconfirmed = self.cached.unconfirmed, None
         if attempt is None or not _repeats(attempt, add):
@@ -171,7 +173,7 @@ class Log:
         return attempt.before.context.length, head
 
     def copy_to(self, other: "Log") -> Flow[bool]:
-        """Gives another log the records of this one. Says whether it did, which it does not if that log exists."""
+        """Copies this log's records to `other`. Returns False, and copies nothing, if `other` already exists."""
         head = yield from self._refresh(self.cached.head)
         while True:
             tail = yield partial(self.store.read, self.key, head.log_id, 0)
@@ -189,7 +191,7 @@ class Log:
         return refusal is None
 
     def _recover(self, attempt: Attempt, error: BaseException, since: float) -> Flow[Tail | None]:
-        """Tries a failed append once more, since the reply may be all that was lost."""
+        """Retries a failed append once, since it may have succeeded with only its reply lost."""
         try:
             if isinstance(error, GeneratorExit) or monotonic() - since > RETRY_WITHIN:
                 raise error
@@ -205,9 +207,9 @@ class Log:
         return partial(self.store.append, self.key, log_id, context.position, records, self.ttl, checkpoint)
 
     def _has_landed(self, attempt: Attempt, tail: Tail) -> Flow[bool]:
-        """Whether an earlier try is what refused this one. Each record has a random number to know it by."""
+        """Whether a retry was refused because the first try had succeeded. A nonce makes each record recognisable."""
         log_id, records, at = attempt.before.log_id, list(attempt.records), attempt.before.context.position
-        # The session may have been through the archive since, and then the tail is a cold read under a longer id.
+        # If the session has since been archived and restored, its id is longer and the tail may start after `at`.
         while records and tail.log_id and tail.log_id[:ID_BYTES] == log_id[:ID_BYTES]:
             if tail.start <= at:
                 return list(tail.records[at - tail.start :][: len(records)]) == records
@@ -215,7 +217,7 @@ class Log:
         return False
 
     def renew_beside(self, now: float, is_new: bool) -> Flow[None]:
-        """Renews what is stored beside the log. A log that `is_new` has nothing beside it yet."""
+        """Renews the session's aliases and its user's slots. For a new log this only schedules the first renewal."""
         if self.renew is None or self.ttl is None:
             self.cached.due = math.inf
             return
@@ -224,12 +226,12 @@ class Log:
             try:
                 yield from self.renew(self)
             except (StoreError, LogError):
-                # The call itself has succeeded, and must not be made again.
+                # The caller's own operation has succeeded, and raising here would make the caller repeat it.
                 self.cached.due = now + min(self.ttl * RENEW_AFTER, 10)
                 self.stats.count("renewals_failed")
 
     def _refresh(self, head: Head) -> Flow[Head]:
-        """The end of the log, which is `head` itself if that was not behind."""
+        """Returns the up-to-date head, which is the same object as `head` if the log has not changed."""
         position = head.context.position
         tail = yield partial(self.store.read, self.key, head.log_id if position else None, position, self.ttl)
         if (tail.log_id, tail.start, len(tail.records)) == (head.log_id if position else None, position, 0):
@@ -241,7 +243,7 @@ class Log:
         return (yield from self._catch_up(None, tail))
 
     def _catch_up(self, head: Head | None, tail: Tail) -> Flow[Head]:
-        """Applies what the store returned. Callers use the result, since another thread may replace the cached head."""
+        """Applies what the store returned. Use the returned head, since another thread may replace the cached one."""
         if tail.log_id is None:
             self.cached.state.clear()
             return empty(self.engine)
@@ -264,7 +266,7 @@ class Log:
         return head
 
     def _restore(self, checkpoint: bytes) -> _core.Context | None:
-        """A checkpoint only repeats the records, so one that is damaged or from another release can be passed over."""
+        """Returns None if the checkpoint is damaged or from another release. The records can be read instead."""
         try:
             return self.engine.restore(checkpoint)
         except LogError:
@@ -273,13 +275,13 @@ class Log:
 
 
 def _is_starting(log_id: bytes, context: _core.Context) -> bool:
-    """Whether a session is new, or has just come from the archive without its conversation."""
+    """Whether a session is new, or has just been restored from an archive that did not keep its conversation."""
     is_restored = len(log_id) > ID_BYTES and context.position == length_on_arrival(log_id)
     return not context.position or (is_restored and not context.length)
 
 
 def _after(change: Change[object] | None, context: _core.Context) -> _core.Context:
-    """What a change would lead to."""
+    """Returns the context that a change would produce, without storing anything."""
     if change is None:
         return context
     draft = context.draft(None)
@@ -289,6 +291,7 @@ def _after(change: Change[object] | None, context: _core.Context) -> _core.Conte
 
 
 def _repeats(attempt: Attempt, add: Change[int]) -> bool:
+    """Whether `add` would add the same messages as `attempt` did."""
     before = attempt.before.context
     try:
         again, first = (c.messages(before.length, c.length) for c in (_after(add, before), attempt.after))

@@ -1,6 +1,6 @@
-"""Everything that one manager stores: sessions, users' slots and aliases, in the hot store and the archive.
+"""Manages everything that one manager stores: sessions, users' slots and aliases, in the hot store and the archive.
 
-A manager has one of these over its stores' sync form and one over their async form. They share the cache.
+A manager has one `Storage` for the sync form of its stores and one for their async form. The two share a cache.
 """
 
 import math
@@ -23,7 +23,7 @@ from ctxmode.stores._protocol import NO_LOG
 
 SESSION_TTL = 30 * 60.0
 PERSISTENT_TTL = 7 * 24 * 3600.0
-#: How often to go after a log that others keep writing to, before leaving it where it is.
+#: How many times to try moving or deleting a log that others keep changing, before giving up.
 _TRIES = 16
 
 
@@ -56,12 +56,15 @@ class Storage:
             cached.ttl, cached.due = ttl, 0.0
         if instructions is not None:
             cached.state.instructions = instructions
-        # Sessions without a user may be anyone's, so nothing passes between them.
+        # Sessions without a user may belong to different people, so no slots are carried between them.
         lasting = UserSlots(partial(self._user_log, key, ttl)) if persistent and key.user else None
         return Log(self._engine, self._store, key, ttl, instructions, self._stats, cached, lasting, self._renew)
 
     def find(self, key: Key, log_id: bytes | None, position: int) -> Flow[Tail]:
-        """Reads a log from whichever store has it, by the id that request ids have. It restores and renews nothing."""
+        """Reads a log from whichever store has it, without restoring or renewing it.
+
+        `log_id` and the id in the result are the short form that request ids use.
+        """
         for store in self.stores:
             tail: Tail = yield partial(store.read, key, log_id, position)
             if tail.log_id is not None and log_id in (None, tail.log_id[:ID_BYTES]):
@@ -79,12 +82,12 @@ class Storage:
             self._cache.forget(key)
 
     def delete_user(self, user: str) -> Flow[int]:
-        """Returns how many sessions there were."""
+        """Deletes everything that is stored for a user, and returns the number of sessions."""
         keys: set[Key] = set()
         try:
             for store in self.stores:
                 keys.update((yield partial(store.keys, self._settings.namespace, user)))
-            # Aliases are filed under the empty user, whoever owns them, and are reached through their lists.
+            # Aliases are stored under the empty user whoever owns them, so they are found through sessions' lists.
             for key in sorted(keys, key=lambda key: key.kind != "session"):
                 if key.kind == aliases.LIST:
                     yield from self.aliases.delete(key._replace(kind="session"))
@@ -95,7 +98,7 @@ class Storage:
         return sum(key.kind == "session" for key in keys)
 
     def archive(self, key: Key, as_of: Mark | None = None) -> Flow[bool]:
-        """Says whether it moved the log."""
+        """Moves a log to the archive, and returns whether it did. With `as_of`, only if unchanged since then."""
         archive = self._need_archive()
         entities_only = self._settings.archive_policy == "entities" and key.kind == "session"
         for _ in range(1 if as_of else _TRIES):
@@ -109,11 +112,16 @@ class Storage:
         return False
 
     def archive_all(self, idle_only: bool) -> Flow[int]:
-        """Returns how many sessions it moved. A log that cannot be moved is kept, and does not hold up the others."""
+        """Archives every log, or only the idle ones, and returns how many sessions moved.
+
+        A log that cannot be moved stays in the hot store, and the error is raised at the end. The other logs are still
+        moved after a `LogError`, but not after a `StoreError`.
+        """
         archive, moved, failure = self._need_archive(), 0, None
         marks: dict[Key, Mark | None] = dict.fromkeys((yield from self._hot_logs(idle_only)))
         if idle_only and marks:
-            # A user may come back during a long sweep. What is still idle after it was marked was idle at that mark.
+            # A user may return during a long sweep. So mark each log, and keep only those that are still idle
+            # afterwards: these were idle at their mark, and `move` refuses one that has changed since.
             for key in marks:
                 marks[key] = yield from archive.mark(key)
             marks = {key: marks[key] for key in (yield from self._hot_logs(idle_only)) if key in marks}
@@ -141,7 +149,7 @@ class Storage:
         return self._archive
 
     def _erase(self, key: Key) -> Flow[None]:
-        """With an archive, goes on until a round finds nothing: the log may have moved between two deletes."""
+        """Deletes a log from every store. With an archive it repeats until none has it, as the log may be moving."""
         for _ in range(_TRIES if self._archive else 1):
             found = False
             for store in self.stores:

@@ -1,4 +1,4 @@
-"""Where sessions are kept. A store's module, and the client that it needs, are loaded when it is opened."""
+"""The stores that sessions are kept in. A store's module and its client library are imported when it is opened."""
 
 import warnings
 from collections.abc import Iterator
@@ -14,9 +14,9 @@ __all__ = ["AsyncStore", "Key", "Store", "Tail", "open_store"]
 
 
 def open_store(store: "str | Store | AsyncStore | None" = None) -> Store:
-    """Opens the store at a URL, or checks a store object. None is a new memory store.
+    """Opens the store at a URL, or checks a store object. None gives a new memory store.
 
-    Nothing connects until the first call. An async store gives a stand-in that serves only async sessions.
+    Nothing connects until the first call. An async store is returned in a wrapper that serves only async sessions.
     """
     if store is None:
         return MemoryStore()

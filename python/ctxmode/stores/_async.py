@@ -11,7 +11,7 @@ METHODS = ("append", "read", "delete", "keys", "close")
 
 
 class _Awaited:
-    """Has a store's methods, each one called through `run`."""
+    """Gives a sync store async methods, each of which calls the sync one through `run`."""
 
     def __init__(self, store: Store, run: Callable[..., Awaitable[Any]]) -> None:
         for name in METHODS:
@@ -37,7 +37,7 @@ def async_form(store: Store) -> AsyncStore:
 
 
 class AsyncOnly:
-    """Stands in for the sync form of a store that has none."""
+    """Wraps an async store where a sync one is expected. Its sync methods raise an error that says what to use."""
 
     def __init__(self, store: AsyncStore) -> None:
         self._store = store

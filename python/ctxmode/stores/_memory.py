@@ -1,7 +1,7 @@
-"""The default store: logs in this process's memory.
+"""The default store, which keeps logs in this process's memory.
 
-The core holds the logs, so that a session can add to its own without coming back to Python. This class gives the same
-logs the form of a `Store`, for everything else.
+The logs are held by the Rust core, so that a session can append to its log without calling back into Python. This class
+exposes the same logs as a `Store` for all other uses.
 """
 
 from collections.abc import Sequence

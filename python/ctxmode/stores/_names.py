@@ -1,6 +1,6 @@
-"""Writes a key as text that no other key has.
+"""Encodes a key as a unique string, for stores that name logs by text.
 
-Each id is percent-encoded UTF-8, so the text is ASCII with no separator, wildcard, brace or NUL inside an id.
+Each id is percent-encoded UTF-8, so the name is ASCII and no id contains a separator, wildcard, brace or NUL.
 """
 
 from urllib.parse import quote, unquote
@@ -9,7 +9,7 @@ from ctxmode.stores._protocol import Key
 
 
 def encode(*ids: str) -> str:
-    """The name of a key, or of its leading ids. A name starts with that of its leading ids and a colon."""
+    """Joins a key's ids with colons. Its first ids alone, plus a colon, give a prefix for listing keys."""
     return ":".join([quote(part, safe="", errors="surrogatepass") for part in ids])
 
 

@@ -1,6 +1,7 @@
-"""Logs in PostgreSQL: two tables and two functions, made on first use in the first schema of the search path.
+"""Stores logs in PostgreSQL.
 
-A call is one statement, so it is one round trip and one transaction. Time is the server's. Indexes hold digests of the
+Two tables and two functions are created on first use, in the first schema of the search path. Each call is one
+statement, and so one round trip and one transaction. Expiry uses the server's clock. The indexes hold digests of the
 ids, because an index entry has a size limit and an id has none.
 """
 
@@ -100,7 +101,7 @@ SELECT name FROM ctxmode_logs WHERE {{whose}} AND expires > {_NOW} AND expires <
 
 
 class _Deadline:
-    """Bounds each wait for the server, which no connection option does for one that accepts data and never answers."""
+    """Puts a timeout on each wait. No connection option covers a server that accepts data and never answers."""
 
     timeout: float | None = None
 
@@ -108,7 +109,7 @@ class _Deadline:
         return super().wait(gen, *args, **{"timeout": self.timeout, **kwargs})  # type: ignore[misc]
 
     def __del__(self, *_: Any) -> None:
-        """A store need not be closed, so there is nothing to warn of. The libpq connection closes itself."""
+        """Silences psycopg's warning, since a store need not be closed. The libpq connection closes itself."""
 
 
 class _Connection(_Deadline, psycopg.Connection[Any]):
@@ -135,7 +136,7 @@ class _Postgres(Server):
         client = yield (_AsyncConnection if is_async else _Connection).connect(autocommit=True, **self._options)
         client.timeout = self._timeout
         try:
-            # Asking first lets a role that may not create anything use a schema that is already there.
+            # Checking first lets a role without the right to create objects use a schema that already exists.
             if (yield from _rows(client, "SELECT to_regproc('ctxmode_append') IS NULL"))[0][0]:
                 yield client.execute(_SCHEMA)
         except BaseException:

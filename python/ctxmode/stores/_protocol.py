@@ -1,4 +1,4 @@
-"""What a store is: append-only logs of opaque records, each under a key and with a sliding time to live."""
+"""The interface of a store: append-only logs of opaque records, each with a key and a sliding time to live."""
 
 from collections.abc import Sequence
 from typing import NamedTuple, Protocol, runtime_checkable
@@ -54,11 +54,14 @@ class Store(Protocol):
         ttl: float | None,
         checkpoint: bytes | None = None,
     ) -> Tail | None:
-        """Appends if the log has this id and exactly `position` records; at position 0, if there is no log.
+        """Appends if the log has this id and exactly `position` records. At position 0, the log must not exist yet.
 
-        On success the log lives for `ttl` from now (None: for ever), a `checkpoint` replaces the stored one and covers
-        the log up to and including `records`, and the result is None. Otherwise nothing changes, and the result is
-        that of `read(key, log_id, position)`. Without records this asks "am I current?", and never creates a log.
+        On success the result is None and the log lives for `ttl` from now, or for ever if that is None. A `checkpoint`
+        replaces the stored one, and covers the log up to and including `records`.
+
+        Otherwise nothing changes, and the result is that of `read(key, log_id, position)`.
+
+        With no records, the call checks that the caller is up to date, and never creates a log.
         """
 
     def read(self, key: Key, log_id: bytes | None, position: int, ttl: float | None = None) -> Tail:
@@ -69,7 +72,7 @@ class Store(Protocol):
         """
 
     def delete(self, key: Key, log_id: bytes | None = None, length: int | None = None) -> bool:
-        """Deletes the log, provided that it has the id and the length that are given. Says whether it did."""
+        """Deletes the log if it has the given id and length, where None matches any. Returns whether it did."""
 
     def keys(self, namespace: str, user: str | None = None, expiring_within: float | None = None) -> list[Key]:
         """Lists the logs of a namespace or of one user in it, or only those that expire within the given time."""

@@ -1,8 +1,10 @@
-"""Logs in Redis, on a single server or a cluster.
+"""Stores logs in Redis, on a single server or a cluster.
 
-A log is one list: its id, the number of records that the checkpoint covers, the checkpoint, then the records. Being one
-key, it expires, is evicted and moves between nodes whole. A call is one script, sent in full with EVAL: it is short,
-and a server that has just restarted then needs no second round trip.
+A log is one list: its id, the number of records that the checkpoint covers, the checkpoint, and then the records.
+Because it is a single key, it expires, is evicted and moves between nodes as a whole.
+
+Each call is one script, sent in full with EVAL. The scripts are short, and unlike EVALSHA this needs no second round
+trip after a server restarts.
 """
 
 import math
@@ -131,7 +133,7 @@ def _eval(client: Any, script: bytes, key: Key, log_id: bytes | None, *args: byt
 
 
 def _ms(ttl: float | None) -> int | bytes:
-    # Redis refuses a time that overflows, and would do so after the script's writes.
+    # The time is capped because Redis would refuse one that overflows only after the script had made its writes.
     return b"" if ttl is None else math.ceil(min(ttl * 1000, 1 << 53))
 
 

@@ -1,8 +1,8 @@
-"""Runs the calls of a store that is a server, on its sync or its async client.
+"""Connection pools and sync and async drivers for the stores that are servers.
 
-A store writes each call once, as a generator that yields the result of each client method that it calls. The sync
-driver sends that straight back, and the async one awaits it first. Connections belong to one process and, when async,
-to one event loop, which closes them as it shuts down.
+A store writes each operation once, as a generator that yields the result of each client method that it calls. The sync
+driver sends that result straight back, and the async driver awaits it first. A connection belongs to one process. An
+async connection also belongs to one event loop, and is closed when that loop shuts down.
 """
 
 import asyncio
@@ -22,16 +22,16 @@ from ctxmode.stores._protocol import AsyncStore
 T = TypeVar("T")
 Steps = Generator[Any, Any, T]
 
-# What a child inherited. Finalizing it would say goodbye on the parent's sockets.
+# Pools that a forked child inherited. They are kept alive because finalizing them would close the parent's connections.
 _inherited: list[object] = []
 
 
 class Server(ABC):
-    """One kind of server. `append`, `read`, `delete` and `keys` take a client, then the arguments of a `Store`'s."""
+    """One kind of server. Its `append`, `read`, `delete` and `keys` are those of `Store`, with a client first."""
 
     name: ClassVar[str]
     errors: ClassVar[tuple[type[Exception], ...]]
-    shared: ClassVar[bool]  # whether one client serves many calls at once, and mends itself after a failure
+    shared: ClassVar[bool]  # whether one client serves many calls at once, and reconnects by itself after a failure
 
     @abstractmethod
     def connect(self, is_async: bool) -> Steps[Any]:
@@ -55,7 +55,8 @@ class _Pool:
         self._failure: str | None = None  # why the last call failed, if it did
 
     def call(self, since: float, method: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Steps[Any]:
-        # A queue behind a healthy server is only load. Behind a hung one, each call would wait out its own timeout.
+        # Fail at once if this call has already queued for a whole timeout and the last call failed. Behind a hung
+        # server, each queued call would otherwise wait out a timeout of its own. A long queue alone is only load.
         if self._failure and monotonic() - since > self._timeout:
             raise StoreError(self._failure)
         server = self._server
@@ -96,7 +97,8 @@ class _Pool:
         try:
             yield
         except self._server.errors as error:
-            # Only the first line: the ones after it can quote the data. The cause could show a password.
+            # Keep only the first line, because later ones can quote data. The cause is dropped as it could show a
+            # password.
             reason = _url.without_passwords(str(error).partition("\n")[0], self._url)
             self._failure = f"the {self._server.name} store failed: {type(error).__name__}: {reason}"
             raise StoreError(self._failure) from None
@@ -126,7 +128,7 @@ async def _run_async(steps: Steps[T]) -> T:
 
 
 async def _until_shutdown(pool: _Pool) -> AsyncGenerator[None, None]:
-    """A loop has no hook for its shutdown, but it does close the async generators that were started on it."""
+    """Closes the pool when the loop shuts down. A loop has no hook for that, but does close its async generators."""
     try:
         yield
     finally:

@@ -1,7 +1,7 @@
-"""Logs in a SQLite file, which the processes of one machine can share.
+"""Stores logs in a SQLite file, which the processes of one machine can share.
 
-A call is one transaction on the store's one connection. That connection is closed before a fork: SQLite keeps its
-record of file locks in process memory, so a child that inherited it would believe in locks that it does not hold.
+Each call is one transaction on the store's single connection. The connection is closed before a fork, because SQLite
+tracks file locks in process memory and a child would assume that it held its parent's locks.
 """
 
 import math
@@ -20,7 +20,7 @@ from ctxmode.errors import SettingsError, StoreError
 from ctxmode.stores import _names, _url
 from ctxmode.stores._protocol import NO_LOG, Key, Tail
 
-# The checkpoint is the record at position -1. In the log's own row it would be rewritten by every append.
+# The checkpoint is stored as the record at position -1. In the log's own row, every append would rewrite it.
 _SCHEMA = """
 BEGIN IMMEDIATE;
 CREATE TABLE IF NOT EXISTS ctxmode_logs (
@@ -154,7 +154,10 @@ class SQLiteStore:
         return db
 
     def _when_free(self, db: sqlite3.Connection, statement: str) -> None:
-        """Waits for other processes. SQLite's own wait backs off until it starves, and skips the switch to WAL."""
+        """Runs a statement, retrying while another process has the database locked.
+
+        SQLite's own busy handler backs off so far that a writer can starve, and does not cover the switch to WAL.
+        """
         deadline = time.monotonic() + self._timeout
         while True:
             try:
@@ -193,7 +196,7 @@ def _drop(db: sqlite3.Connection, key: Key) -> bool:
 
 
 def _create(db: sqlite3.Connection, key: Key, log_id: bytes) -> _Log:
-    """Each new log clears away some that have expired, so the file stays in step with the live ones."""
+    """Creates a log, and deletes a few expired ones so that the file's size follows the number of live logs."""
     _drop(db, key)
     db.execute(_PURGE, (time.time(),))
     added = db.execute("INSERT INTO ctxmode_logs VALUES (NULL, ?, ?, 0, 0, 0)", (_names.encode(*key), log_id))

@@ -9,7 +9,7 @@ from ctxmode.errors import SettingsError
 
 
 def options(url: str, known: Collection[str]) -> dict[str, str]:
-    """The URL's query, which may only have `known` names."""
+    """Parses the URL's query, and refuses any name that is not in `known`."""
     found = dict(parse_qsl(url.partition("?")[2], keep_blank_values=True))
     if unknown := found.keys() - known:
         raise SettingsError(f"the store's URL has the unknown option {min(unknown)!r}; it takes {', '.join(known)}")
@@ -41,10 +41,10 @@ def take(url: str, defaults: dict[str, float]) -> tuple[str, dict[str, float]]:
 
 
 def without_passwords(text: str, url: str) -> str:
-    """A client's error message, less any password of the URL that it repeats."""
+    """Masks the URL's passwords in a client's error message."""
     user_info = url.partition("://")[2].rpartition("@")[0]
     passwords = [user_info.partition(":")[2], *re.findall(r"password=([^&]*)", url)]
-    # A client takes the parts of a password with an unescaped delimiter for a host, a port or a path.
+    # If a password has an unescaped delimiter, a client may report its pieces as a host, a port or a path.
     parts = {part for password in passwords for part in (unquote(password), *re.split("[@/?#:]", password)) if part}
     for part in sorted(parts, key=len, reverse=True):
         text = re.sub(rf"(?<!\w){re.escape(part)}(?!\w)", "***", text)

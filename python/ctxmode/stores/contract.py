@@ -30,7 +30,7 @@ _IDS = [
 
 
 def _case(test: Callable[[Any, AsyncStore, Key], Awaitable[None]]) -> Callable[[Any, Any], None]:
-    """Makes a plain pytest method, which takes the `store` fixture, of a coroutine that takes a store and a key."""
+    """Turns a coroutine that takes a store and a key into a plain pytest method that takes the `store` fixture."""
 
     async def run(suite: Any, store: AsyncStore) -> None:
         key = Key(f"contract-{os.urandom(8).hex()}", "user", "session")
