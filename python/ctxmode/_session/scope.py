@@ -1,16 +1,20 @@
-"""Who writes slots, and which keys they may read and write. A scope can only be narrowed."""
+"""The permissions of a view of the slots: its writer's name, and the keys that it may read and write.
+
+A scope that is derived from another can only be narrower.
+"""
 
 from collections.abc import Iterable
 from typing import NamedTuple
 
 from ctxmode.errors import SlotError, SlotPermissionError
 
-# A rewind undoes what the first two wrote, and would undo the work of a module that had their name.
+# Writers' names that ctxmode uses itself. A rewind undoes what "extractor" and "hook" wrote, so it would also undo the
+# writes of a module with one of those names.
 _RESERVED = ("extractor", "hook", "rule", "carried", "app")
 
 
 class Scope(NamedTuple):
-    """A namespace is kept with a final dot, so that "user." does not cover "username.x". "" covers every key."""
+    """Namespaces are stored with a final dot, so that "user." does not cover "username.x". "" covers every key."""
 
     writer: str
     reads: tuple[str, ...]
@@ -33,7 +37,7 @@ class Scope(NamedTuple):
         return key
 
     def check_ending(self, keys: Iterable[str]) -> None:
-        # The keys are not named, because the module may not be allowed to know of them.
+        # The error does not name the keys, because the module may not be allowed to read them.
         if not all(map(self.may_write, keys)):
             raise self._refuse("write", "every slot that would end with the task", self.writes)
 
@@ -47,7 +51,7 @@ class Scope(NamedTuple):
             for namespace in asked:
                 if not namespace.startswith(own):
                     raise self._refuse(verb, f"{namespace}*", own)
-        # A view of a view cannot pass for another module.
+        # A nested view's name includes its parent's, so that it cannot impersonate another module.
         writer = module if self is APPLICATION else f"{self.writer}/{module}"
         return Scope(writer, tuple(dict.fromkeys(reads + writes)), writes)
 

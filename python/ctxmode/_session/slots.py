@@ -1,6 +1,7 @@
-"""A session's slots. Each thing that they can do is one flow, which `Slots` runs and `AsyncSlots` awaits.
+"""The API for a session's slots.
 
-Nothing is cached here: every read is of the end of the log, and every write is one commit.
+Each operation is written once as a flow, which `Slots` runs and `AsyncSlots` awaits. Nothing is cached here: every read
+sees the end of the log, and every write is one commit.
 """
 
 import numbers
@@ -95,10 +96,11 @@ class _Flows:
         self._scope = scope
 
     def view(self: S, module: str, *, read: str | Iterable[str] = (), write: str | Iterable[str] = ()) -> S:
-        """These slots as one module of the application may use them, with its name as the writer.
+        """Returns a view of these slots for one module of the application. Its writes are recorded under its name.
 
-        `read` and `write` list namespaces, such as "entity" or "user.preference.*", or single full keys. What a module
-        may write it may also read. Anything else raises `SlotPermissionError`, as does a view wider than this one.
+        `read` and `write` list namespaces, such as "entity" or "user.preference.*", or single full keys. A module may
+        also read what it may write. Any other access raises `SlotPermissionError`, as does asking for a view that is
+        wider than this one.
         """
         return type(self)(self._log, self._scope.narrowed(module, read, write))
 
@@ -122,7 +124,7 @@ class _Flows:
         try:
             full = _full(key)
         except SlotError:
-            # As in a dict, what cannot be a key is just absent.
+            # As with a dict, an invalid key is simply not found.
             return default
         entries = yield from self._entries(full)
         return next((entry.value for entry in entries if entry.status == "active"), default)
@@ -194,7 +196,7 @@ class Slots(_Flows, MutableMapping[str, str]):
     def __len__(self) -> int:
         return len(self.to_dict())
 
-    # The inherited two would ask the store once a key, and fail if another worker revoked one meanwhile.
+    # The inherited `items` and `values` would call the store for each key, and fail if one was revoked meanwhile.
     def items(self) -> ItemsView[str, str]:
         return self.to_dict().items()
 

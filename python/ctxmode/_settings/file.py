@@ -1,8 +1,8 @@
-"""Reads a YAML settings file into keyword arguments. Their names and values are checked by the settings themselves.
+"""Reads a YAML settings file into keyword arguments. The settings themselves check the names and values.
 
-YAML guesses types, and wrongly for `no`, `010`, `12:30` or `2026-01-01`. Here an unquoted value is a number, a boolean
-or null only if it is written much as JSON writes one. Anything else is text, and so is everything under a name that
-takes text.
+YAML's own type guessing turns `no`, `010`, `12:30` and `2026-01-01` into values that the author rarely meant. So here
+an unquoted value is a number, a boolean or null only if it is written much as it would be in JSON. Anything else is
+text, and so is every value of a setting that takes text.
 """
 
 import os
@@ -19,7 +19,7 @@ from ctxmode.errors import SettingsError
 _TEXT = {"model", "system", "namespace", "name", "pattern", "description", "choices", "tool_fields"}
 _TEXT |= {"chat_template", "redact_patterns"}
 _SWITCHES = {"defuse", "clean", "strip_reasoning", "redact", "log_text", "metrics"}
-#: The settings that hold someone else's names, which say nothing about the type of their values.
+#: Settings whose nested keys are not ctxmode's, so a key's name says nothing about the type of its value.
 _FOREIGN = {"tools", "template_args"}
 
 _NULLS = ("", "~", "null", "Null", "NULL")
@@ -28,7 +28,7 @@ _SWITCH_WORDS = {"yes": True, "on": True, "no": False, "off": False}
 _INTEGER = re.compile(r"[-+]?(0|[1-9](_?[0-9]){0,30})")
 _DECIMAL = re.compile(r"[-+]?((0|[1-9][0-9]*)(\.[0-9]*)?|\.[0-9]+)([eE][-+]?[0-9]+)?")
 _RELATIVE_SQLITE = re.compile(r"sqlite:///(?![/?]|[A-Za-z]?:|$)")
-#: Aliases can describe a value that is exponentially larger than the file.
+#: A limit is needed because YAML aliases can describe a value that is exponentially larger than the file.
 _MOST_VALUES = 1_000_000
 
 
@@ -98,7 +98,7 @@ class _Reader:
 
 
 def _unquoted(text: str, names: tuple[str, ...]) -> object:
-    """An item of a list has the name ""."""
+    """Decides the type of an unquoted value from its text and the keys that lead to it. A list item's key is ""."""
     ours = () if names and names[0] in _FOREIGN else names
     if _TEXT.intersection(ours):
         return None if text in _NULLS and ours[-1] else text
@@ -121,7 +121,7 @@ def _problem(error: yaml.MarkedYAMLError) -> str:
 
 
 def _located(name: str, value: object, folder: Path) -> object:
-    """A relative path is relative to the file."""
+    """Resolves a relative path in a setting against the settings file's folder."""
     if not isinstance(value, str):
         return value
     if name in ("store", "archive") and _RELATIVE_SQLITE.match(value):

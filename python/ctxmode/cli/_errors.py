@@ -1,4 +1,4 @@
-"""The error for what is wrong with a command's arguments or files."""
+"""The error for a problem with a command's arguments or files."""
 
 from ctxmode import ContextError
 

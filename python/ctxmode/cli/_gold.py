@@ -13,13 +13,13 @@ from ._errors import CommandError
 
 #: Questions of this category have no answer in the conversation.
 _UNANSWERABLE = 5
-#: Slots take these values without anyone saying the word.
+#: A slot can have one of these values without the word appearing in the conversation, so they are not scored.
 _FLAGS = ("yes", "true", "false")
 
 
 @dataclass(frozen=True, repr=False)
 class Gold:
-    #: For each slot of the final state, the accepted spellings that the conversation has.
+    #: For each slot of the final state, the accepted spellings that appear in the conversation.
     values: list[list[str]]
     #: Each question, with the texts of the messages that answer it.
     questions: list[tuple[str, list[str]]]
@@ -43,7 +43,7 @@ class Score:
 
 
 def read_gold(record: Mapping[str, Any], messages: list[dict[str, Any]]) -> Gold:
-    """Other data sets use the names "state" and "qa" too, so a field of another shape is not a label."""
+    """Reads the labels in "state" and "qa". Other data sets use those names too, so other shapes are ignored."""
     states, questions = _labels(record.get("state"), "slots"), _labels(record.get("qa"), "evidence")
     return Gold(_values(states[-1]["slots"], messages) if states else [], list(_questions(questions, messages)))
 

@@ -1,4 +1,4 @@
-"""`ctxmode inspect`: shows a stored request, or where two requests part."""
+"""`ctxmode inspect`: shows a stored request, or where two requests diverge."""
 
 import argparse
 import json
@@ -49,7 +49,7 @@ def run(options: argparse.Namespace) -> None:
             raise CommandError("say where the request is stored, with --store or a --config that has a store")
         files = _managers.store_files(manager.settings.store, manager.settings.archive)
         refuse_clashes({"--html": options.html}, [options.config, *files])
-        # SQLite would create it, and a mistyped path would then look like an expired request.
+        # SQLite would create a missing file, and a mistyped path would then look like an expired request.
         for file in _managers.store_files(manager.settings.store, options.archive):
             if not file.exists():
                 raise CommandError(f"there is no SQLite store at {file}")
@@ -66,12 +66,12 @@ def run(options: argparse.Namespace) -> None:
     else:
         terminal = console()
         for part in _describe(*snapshots) if len(snapshots) == 1 else _compare(*snapshots):
-            # The facts are left unbroken, so that a request id can be copied.
+            # These lines are not wrapped, so that a request id can be copied.
             terminal.print(part, soft_wrap=isinstance(part, Text))
 
 
 def _write_page(path: Path, manager: ContextManager, last: Snapshot) -> None:
-    # Only the ids are kept on the way back, because the snapshots together are quadratic in the session's length.
+    # Walk back collecting only ids, because holding every snapshot takes memory quadratic in the session's length.
     ids, previous = [last.prompt.request_id], last.previous
     while previous is not None:
         ids.append(previous)
@@ -134,7 +134,7 @@ class _Parting:
     shared_messages: int
     #: None for a hosted model, unless the requests follow one another.
     shared_tokens: int | None
-    #: The text just before the place, and what each request has from there.
+    #: The text just before they diverge, and what each request has from there on.
     before: str
     first: str
     second: str
@@ -218,5 +218,5 @@ def _heading(text: str) -> Text:
 
 
 def _indented(text: str) -> Padding:
-    """Indented, so that no text can pass for a heading."""
+    """Indents stored text, so that it cannot be mistaken for a heading."""
     return Padding(plain(text), (0, 0, 0, 2), expand=False)

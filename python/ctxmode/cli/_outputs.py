@@ -17,7 +17,11 @@ from ._errors import CommandError
 
 
 def refuse_clashes(outputs: Mapping[str, Path | None], inputs: Iterable[Path | None]) -> None:
-    """`outputs` maps each option to its path. Links, and a file redirected to standard input, count as the file."""
+    """Raises if an output would overwrite an input or another output.
+
+    `outputs` maps each option to its path. Files are compared by identity, so links and a file that is redirected to
+    standard input are caught too.
+    """
     taken = {_identity(path): "an input" for path in inputs if path}
     with suppress(OSError, AttributeError):  # standard input may be closed
         taken[_inode(os.fstat(sys.stdin.fileno()))] = "an input"
@@ -33,6 +37,7 @@ def refuse_clashes(outputs: Mapping[str, Path | None], inputs: Iterable[Path | N
 
 @contextmanager
 def writing(path: Path) -> Iterator[TextIO]:
+    """Opens a temporary file that replaces `path` if the block succeeds. A pipe or a device is written directly."""
     if _is_special(path):
         with _open(path, "w") as stream:
             yield stream
@@ -54,7 +59,7 @@ def writing(path: Path) -> Iterator[TextIO]:
 
 
 def print_json(value: object) -> None:
-    """In ASCII, which every terminal and pipe takes and in which no control character survives."""
+    """Prints JSON as ASCII, which suits every terminal and pipe and escapes all control characters."""
     print(json.dumps(value))
 
 

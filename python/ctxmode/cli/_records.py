@@ -1,7 +1,7 @@
-"""Splits a file of JSON into records, holding one record in memory at a time.
+"""Splits a JSON file into records, holding one record in memory at a time.
 
-A file is a sequence of JSON values, laid out over lines in any way. An array of records is opened and read element by
-element, so JSON Lines and a JSON array take the same path.
+A file is a sequence of JSON values, with line breaks anywhere. An array of records is read one element at a time, so
+the same code reads both JSON Lines and a JSON array.
 """
 
 import codecs
@@ -19,9 +19,10 @@ _DECODER = json.JSONDecoder()
 
 
 class Records:
-    """The records of a stream, each with the line that it starts on.
+    """Iterates over the records of a stream, each with the number of the line that it starts on.
 
-    `is_part` tells the elements of a record that is itself an array from the records of an array.
+    An array may be a list of records or a single record. `is_part` returns true for an element that is only part of a
+    record, such as a message.
     """
 
     def __init__(self, stream: BinaryIO, name: str, is_part: Callable[[object], bool]) -> None:
@@ -66,7 +67,7 @@ class Records:
             try:
                 value, end = _DECODER.raw_decode(self._text, self._position)
             except json.JSONDecodeError as error:
-                # No JSON token spans lines, so more text cannot mend a fault that has a line break after it.
+                # No JSON token spans lines, so reading more cannot fix an error that has a line break after it.
                 if self._text.find("\n", error.pos) < 0 and self._read():
                     continue
                 raise self._invalid(error) from None

@@ -1,4 +1,4 @@
-"""The look of the terminal's output, and the rule that text from a file or a store stays text there."""
+"""Formats terminal output. Text from a file or a store is escaped, so that it cannot control the terminal."""
 
 import re
 
@@ -16,11 +16,12 @@ def console(*, stderr: bool = False) -> Console:
 
 
 def plain(text: object, style: str = "") -> Text:
+    """Returns text that is safe to print: markup is not interpreted, and unsafe characters are escaped."""
     return Text(_UNSAFE.sub(lambda match: ascii(match[0])[1:-1], str(text)), style)
 
 
 def table(label: str, *columns: str, lead: int | None = None) -> Table:
-    """Labels on the left, figures on the right. The column `lead` stands out."""
+    """Makes a table with labels on the left and figures on the right. The column at index `lead` is highlighted."""
     result = Table(box=box.SIMPLE_HEAD, show_edge=False, header_style="bold", border_style="dim")
     result.add_column(label, overflow="fold")
     for index, column in enumerate(columns):

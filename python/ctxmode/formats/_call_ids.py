@@ -1,10 +1,10 @@
-"""Tells apart calls that a model gave the same id, for receivers that take an id only once."""
+"""Makes tool call ids unique, for APIs that refuse a conversation in which a model used the same id twice."""
 
 from collections import Counter, defaultdict, deque
 
 
 class CallIds:
-    """Issues an id for each call in turn. It depends only on earlier calls, so the cached prefix holds."""
+    """Issues an id for each call in order. An id depends only on earlier calls, so the prompt's prefix is stable."""
 
     def __init__(self) -> None:
         self._uses: Counter[str] = Counter()
@@ -24,4 +24,5 @@ class CallIds:
         return issued
 
     def result(self, given: str) -> str:
+        """Returns the id issued to the reply's first unanswered call that had the id `given`."""
         return self._open[given].popleft() if self._open[given] else given

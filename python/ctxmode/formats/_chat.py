@@ -1,7 +1,8 @@
-"""Builds and takes apart chat messages for every other format.
+"""Builds and takes apart chat messages, for the converters of the other formats.
 
-What chat has no place for rides in one field, `ctxmode`, under the name of its format, so no format sees another's.
-Text that a session may shorten or redact is never copied there: the way back would undo the change.
+Data that a chat message has no field for, such as a thinking block's signature, is *carried* in one extra field,
+`ctxmode`. It is kept there under the name of its format, so that no format sees another's. Text that a session may
+shorten or redact is never copied into that field, because converting back would then undo the change.
 """
 
 import json
@@ -47,7 +48,7 @@ def plain(value: object) -> Json:
 
 
 def listed(values: Iterable[object]) -> list[object]:
-    """Takes a lone message as a list of one. Iterating it would give its keys."""
+    """Returns the messages as a list. A single message is wrapped, since iterating it would give its keys."""
     if isinstance(values, Mapping) or hasattr(values, "model_dump"):
         return [values]
     if isinstance(values, str | bytes) or not isinstance(values, Iterable):
@@ -56,6 +57,7 @@ def listed(values: Iterable[object]) -> list[object]:
 
 
 def need(fields: Json, name: str, *kinds: type) -> Any:
+    """Returns a field, or raises `MessageError` if it is not of one of these types."""
     value = fields.get(name)
     if not isinstance(value, kinds):
         expected = " or ".join(kind.__name__ for kind in kinds)
@@ -65,6 +67,7 @@ def need(fields: Json, name: str, *kinds: type) -> Any:
 
 @contextmanager
 def located(what: str, index: int) -> Iterator[None]:
+    """Adds a position, such as "message 3", to any `MessageError` that is raised inside."""
     try:
         yield
     except MessageError as error:
@@ -84,7 +87,7 @@ def carried(fields: Json, form: str) -> Json:
 
 
 def carry(target: Json, form: str, **extras: object) -> Json:
-    """Returns `target` with those of `extras` that are not empty, so that an ordinary message stays ordinary."""
+    """Returns `target` carrying the `extras` that are not empty. If all are empty, it gains no extra field."""
     kept = {name: value for name, value in extras.items() if value}
     if not kept:
         return target
@@ -115,14 +118,14 @@ def encode(value: object) -> str:
 
 
 def _finite(text: str) -> float:
-    """NaN is not JSON, and 1e999 is but could not be written again."""
+    """Parses a finite float. NaN is not JSON, and 1e999 is but could not be serialized again."""
     if not math.isfinite(number := float(text)):
         raise ValueError(f"{text} is not finite")
     return number
 
 
 def decode(text: str) -> object:
-    """Returns None for what is not JSON: a model may write that, and so may a cut."""
+    """Parses JSON, or returns None. A model may write invalid JSON, and cutting a text may leave some."""
     try:
         return json.loads(text, parse_float=_finite, parse_constant=_finite)
     except (ValueError, RecursionError):
@@ -149,7 +152,7 @@ def is_custom(call: Json) -> bool:
 
 
 def argument_object(arguments: str) -> Json:
-    """For formats that take only an object. Anything else is kept as text, for the model to see what it wrote."""
+    """Parses arguments for formats that need an object. Anything else is wrapped as text, so the model can see it."""
     value = decode(arguments.strip() or "{}")
     return value if isinstance(value, dict) else {"arguments": arguments}
 
@@ -174,10 +177,11 @@ def function_of(tool: Json) -> Json | None:
 
 
 def assistant(pieces: list[Piece], form: str) -> Json:
-    """Joins a reply into one message, which a session keeps or evicts whole.
+    """Joins the pieces of a reply into one message, so that a session keeps or evicts them together.
 
-    The readable text of reasoning is `reasoning_content`, where a session counts it and may strip or redact it. The
-    rest, with the signature, is carried. A lone text becomes a string, the only content that every template takes.
+    The readable text of reasoning goes in `reasoning_content`, where a session counts it and may strip or redact it.
+    The rest of the reasoning, including its signature, is carried. A single text part becomes a string, which is the
+    only form of content that every template accepts.
     """
     reasoning, parts, calls = ([piece.value for piece in pieces if piece.kind == kind] for kind in _KINDS)
     message: Json = {"role": "assistant", "content": parts or (None if calls else "")}
@@ -191,45 +195,45 @@ def assistant(pieces: list[Piece], form: str) -> Json:
         message["reasoning_content"] = readable
     order = [piece.kind for piece in pieces]
     usual = order == sorted(order, key=_KINDS.index) and bool(parts or calls)
-    hollow = [_hollowed(value, readable) for value in reasoning]
-    return carry(message, form, reasoning=hollow, checksum=_checksum(readable), order=None if usual else order)
+    spanned = [_with_spans(value, readable) for value in reasoning]
+    return carry(message, form, reasoning=spanned, checksum=_checksum(readable), order=None if usual else order)
 
 
 def _checksum(text: str) -> int:
     return zlib.crc32(text.encode(errors="surrogatepass"))
 
 
-def _hollowed(value: Any, readable: str) -> Any:
-    """Puts the place of each text in `readable` for the text."""
+def _with_spans(value: Any, readable: str) -> Any:
+    """Replaces each text in `value` with its span in `readable`, so that the text is stored only once."""
     if isinstance(value, list):
-        return [_hollowed(item, readable) for item in value]
+        return [_with_spans(item, readable) for item in value]
     if not isinstance(value, dict):
         return value
-    hollow = {name: _hollowed(item, readable) for name, item in value.items()}
+    spanned = {name: _with_spans(item, readable) for name, item in value.items()}
     for name in ("thinking", "text"):
         if isinstance(text := value.get(name), str) and (start := readable.find(text)) >= 0:
-            hollow[name] = {_SPAN: [start, start + len(text)]}
-    return hollow
+            spanned[name] = {_SPAN: [start, start + len(text)]}
+    return spanned
 
 
-def _filled(value: Any, readable: str) -> Any:
+def _with_texts(value: Any, readable: str) -> Any:
     if isinstance(value, list):
-        return [_filled(item, readable) for item in value]
+        return [_with_texts(item, readable) for item in value]
     if not isinstance(value, dict):
         return value
     if _SPAN in value:
         return readable[slice(*value[_SPAN])]
-    return {name: _filled(item, readable) for name, item in value.items()}
+    return {name: _with_texts(item, readable) for name, item in value.items()}
 
 
 def lost_reasoning(message: Json, form: str) -> bool:
-    """Whether a session stripped or edited the reasoning. An edited signed block is of no use, so all of it goes."""
+    """Whether a session stripped or edited the reasoning. Editing breaks the signature, so all of it is dropped."""
     extras, readable = carried(message, form), message.get("reasoning_content")
     return "reasoning" in extras and (readable is None or _checksum(readable) != extras.get("checksum", 0))
 
 
 def pieces_of(message: Json, form: str) -> list[Piece]:
-    """Undoes `assistant`, with whatever a session has changed since."""
+    """Splits a message that `assistant` built back into pieces, keeping any changes that a session made to it."""
     extras, parts = carried(message, form), parts_of(message)
     if isinstance(message.get("content"), str):
         padding = not message["content"] and "part" not in extras.get("order", ["part"])
@@ -239,7 +243,7 @@ def pieces_of(message: Json, form: str) -> list[Piece]:
     calls = need(message, "tool_calls", list, tuple) if message.get("tool_calls") else ()
     reasoning = () if lost_reasoning(message, form) else extras.get("reasoning", ())
     queues = {
-        "reasoning": deque(Piece("reasoning", _filled(value, message["reasoning_content"])) for value in reasoning),
+        "reasoning": deque(Piece("reasoning", _with_texts(value, message["reasoning_content"])) for value in reasoning),
         "part": deque(Piece("part", part) for part in parts),
         "call": deque(Piece("call", plain(call)) for call in calls),
     }

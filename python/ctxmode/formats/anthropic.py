@@ -1,7 +1,7 @@
-"""Anthropic Messages in and out of chat messages.
+"""Converts between Anthropic Messages and chat messages.
 
-A valid Anthropic conversation comes back from `to_chat` and `from_chat` equal to what went in. Any other chat history
-comes out as Anthropic demands: results first, no blank text, objects as tool input, and no call id used twice.
+A valid Anthropic conversation is unchanged by `to_chat` followed by `from_chat`. Any other chat history is adjusted to
+Anthropic's rules: tool results come first, no text is blank, tool input is an object, and no call id is used twice.
 """
 
 import re
@@ -63,8 +63,8 @@ def from_chat(messages: Iterable[object]) -> Json:
 def request(prompt: "Prompt", *, cache: Literal["5m", "1h"] | None = "5m") -> Json:
     """Returns `system`, `tools` and `messages` for `client.messages.create`.
 
-    `cache` is the lifetime of the cache breakpoints. They replace any in the history, which would soon be more than
-    the four allowed. With None, breakpoints are left as they were added.
+    `cache` is the lifetime of the cache breakpoints that this adds. Breakpoints already in the history are removed,
+    because they would soon exceed the limit of four. With None, none are added or removed.
     """
     if cache not in ("5m", "1h", None):
         raise SettingsError(f'cache must be "5m", "1h" or None, not {cache!r}')
@@ -138,8 +138,9 @@ def _message_out(message: Json, ids: CallIds) -> Json | None:
         if content or not extras.get("bare"):
             result["content"] = content
         return {"role": "user", "content": [result | extras.get("fields", {})]}
-    # Only some models take a system message after the first turn, so the role is kept only if it came that way.
-    # A blank turn cannot be left out: the request would then end in the last reply, for the model to continue it.
+    # Only some models accept a system message after the first turn, so the role is kept only if the message came from
+    # Anthropic's format with it. A blank turn cannot be left out, because the request could then end with the last
+    # reply, which the model would continue.
     return {"role": "system" if extras.get("inline") else "user", "content": content or "(empty)"}
 
 
@@ -206,9 +207,10 @@ def _tool_out(tool: Json) -> Json:
 
 
 def _place_breakpoints(body: Json, mark: Json) -> None:
-    """Marks the end of the fixed layer, the tail, and the previous request's tail.
+    """Sets cache breakpoints after the preamble, at the end of the request, and where the previous request ended.
 
-    A breakpoint looks only 20 blocks back for a cached prefix, and one round of parallel calls can add more.
+    The last is needed because Anthropic looks only 20 blocks back from a breakpoint for a cached prefix, and one round
+    of parallel calls can add more than that.
     """
     if "tools" in body:
         body["tools"] = [without(tool, "cache_control") for tool in body["tools"]]

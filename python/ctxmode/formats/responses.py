@@ -1,7 +1,7 @@
-"""OpenAI Responses items in and out of chat messages.
+"""Converts between OpenAI Responses items and chat messages.
 
-Items come back from `to_chat` and `from_chat` equal to what went in. All that a model said in one reply, from its
-reasoning to its calls, becomes one assistant message, so a session keeps it or evicts it together with the outputs.
+Items are unchanged by `to_chat` followed by `from_chat`. All the items of one reply, from its reasoning to its calls,
+become one assistant message, so that a session keeps or evicts them together with the calls' outputs.
 """
 
 from collections.abc import Iterable
@@ -43,7 +43,8 @@ def to_chat(items: str | Iterable[object]) -> list[Json]:
                 chat.append(_output_in(item))
                 unanswered.discard(chat[-1]["tool_call_id"])
             elif kind == "other" and not reply and unanswered and chat[-1]["role"] == "tool":
-                # As a reply it would close the round, and the outputs still to come would have no call.
+                # As an assistant message this item would end the round, and leave the remaining outputs without a call.
+                # So it is carried on the last tool result.
                 chat[-1] = carry(chat[-1], _FORM, then=[*carried(chat[-1], _FORM).get("then", ()), item])
             else:
                 reply += _pieces_in(item, kind)
@@ -78,6 +79,7 @@ def request(prompt: "Prompt") -> Json:
 
 
 def _kind(item: Json) -> str:
+    """Classifies an item as "input", "said" (assistant text), "reasoning", "call", "output" or "other"."""
     name = need(item, "type", str) if item.get("type") is not None else "message" if "role" in item else None
     if name is None:
         need(item, "id", str)  # Only a reference to a stored item may come without a type or a role.
@@ -170,7 +172,11 @@ def _group_out(group: list[Json]) -> list[Json]:
 
 
 def _round_out(reply: Json, results: list[Json]) -> list[Json]:
-    """A computer's or a shell's output has no form for a mask or a cut, so such a round goes as function calls."""
+    """Converts a reply and its tool results.
+
+    The output of a computer or shell call has a fixed schema, which cannot hold a masked or shortened result. If a
+    session has changed such an output, the whole round is sent as ordinary function calls.
+    """
     pieces = _chat.pieces_of(reply, _FORM)
     calls = {need(value, "id", str): _call_out(value) for kind, value, _ in pieces if kind == "call"}
     custom = {value["id"] for kind, value, _ in pieces if kind == "call" and _chat.is_custom(value)}
@@ -188,7 +194,7 @@ def _round_out(reply: Json, results: list[Json]) -> list[Json]:
         elif intact:
             items.append(value)
     if not intact or _chat.lost_reasoning(reply, _FORM):
-        # The API refuses a call or a message whose id it knows to have come with reasoning that is now missing.
+        # The API refuses a call or a message if it recognises the id and the reasoning that came with it is missing.
         items = [without(item, "id") if _kind(item) == "call" else _unlinked(item) for item in items]
     for result, output in zip(results, outputs, strict=True):
         items += _result_out(result, output if intact else None)
@@ -250,7 +256,7 @@ def _output_out(result: Json, *, custom: bool = False) -> Json | None:
         case "screenshot", [{"type": "input_image"} as image]:
             return item | {"output": image | {"type": "computer_screenshot"}}
         case "json", str(text) if isinstance(payload := _chat.decode(text), dict):
-            # A session shortens JSON into other JSON, which the item's schema need not allow.
+            # JSON that a session has shortened is still JSON, but may no longer match the item's schema.
             return without(item, "output") | payload if len(text) == extras.get("length") else None
         case None, _:
             return item
@@ -296,5 +302,5 @@ def _tool_out(tool: Json) -> Json:
             return {"type": "custom", **custom}
     if ("function" not in tool and "input_schema" not in tool) or (function := _chat.function_of(tool)) is None:
         return tool
-    # Chat and Anthropic tools are not strict unless they say so. A Responses tool is.
+    # Chat and Anthropic tools are not strict by default, but Responses tools are.
     return {"type": "function", "strict": False} | function

@@ -1,7 +1,7 @@
-"""Writes the page, one conversation at a time.
+"""Writes the HTML report, one conversation at a time.
 
-Whatever comes from a file or a store enters as JSON in which no "<" is left, and the script only ever makes text nodes
-of it. The page's security policy lets nothing else run and nothing load.
+Text from a file or a store is untrusted. It is embedded as JSON with every "<" escaped, and the script only ever puts
+it in text nodes. The page's content security policy allows no other script and no external resource.
 """
 
 import base64

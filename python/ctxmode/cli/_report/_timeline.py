@@ -1,7 +1,7 @@
-"""Records a conversation's requests as differences, so that the page grows with the conversation and not its square.
+"""Records a conversation's requests as differences, so that the page's size is linear in the conversation's length.
 
-Each distinct message is stored once. A request keeps some leading messages of the request before it and adds runs of
-stored ones. Any other field is written only when it changes.
+Each distinct message is stored once. A request says how many leading messages it keeps from the previous request, and
+which runs of stored messages follow them. Any other field is written only when it changes.
 """
 
 import json
@@ -13,7 +13,7 @@ from ctxmode import Snapshot
 
 
 class Gap(NamedTuple):
-    """A run of the messages that are missing from a prompt, with one reason."""
+    """Consecutive messages that are missing from a prompt for the same reason."""
 
     first_turn: int
     last_turn: int
@@ -78,7 +78,7 @@ class Timeline:
         return f'{{"messages":[{",".join(self._numbers)}],"requests":{compact_json(self.requests)}}}'
 
     def _runs(self, messages: Iterable[object]) -> list[list[int]]:
-        """Pairs of a stored message's number and how many follow from it."""
+        """Stores any new messages, and returns them all as runs of `[first number, count]`."""
         runs: list[list[int]] = []
         for message in messages:
             text = compact_json(message)

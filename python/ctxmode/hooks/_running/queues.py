@@ -1,8 +1,9 @@
-"""Schedules background jobs: a few at a time for each hook, from a bounded queue, and every call with a timeout.
+"""Runs hooks in the background. Each hook has a bounded queue and a limit on concurrency, and each call a timeout.
 
-Jobs are coroutines on one private event loop, which only schedules. Whatever may block gets a daemon thread of its own
-and not one from a pool, so a call that never returns holds up neither later calls nor the interpreter's exit. What an
-async session awaits is run on that session's loop, its *home*, because its clients belong there.
+Jobs are coroutines on one private event loop, which is used only for scheduling. Anything that may block runs on a new
+daemon thread and not in a pool, so that a call that never returns delays neither later calls nor the interpreter's
+exit. For an async session, awaitables run on that session's own loop, called its *home*, because its clients work only
+there.
 """
 
 import asyncio
@@ -25,15 +26,16 @@ Home: TypeAlias = asyncio.AbstractEventLoop | None
 Job: TypeAlias = "futures.Future[None]"
 
 _MOST_QUEUED = 1024
-#: With this many calls that never returned, a hook is only tried now and then, so that threads do not pile up.
+#: Once this many calls have timed out without returning, the hook is tried less often, so that threads do not pile up.
 _MOST_HUNG = 32
 
-#: By process id. A child keeps its parent's loop, unused: closing it would also unregister the parent's sockets.
+#: The private loop of each process, by id. A forked child keeps its parent's loop without using it, because closing it
+#: would also unregister the parent's sockets.
 _loops: dict[int, asyncio.AbstractEventLoop] = {}
 
 
 class HookError(Exception):
-    """A hook raised, returned the wrong thing or ran out of time. Its own message may quote a user, and is left out."""
+    """A hook raised, returned an invalid result or timed out. Its own message is left out, as it may quote a user."""
 
 
 class HookQueue:
@@ -171,7 +173,7 @@ def _failure(error: BaseException) -> HookError:
 
 
 def _private_loop() -> asyncio.AbstractEventLoop:
-    """One for the process and never closed, since an async client works only on the loop where it was first used."""
+    """Returns this process's background loop. It is never closed, since an async client is tied to its first loop."""
     if (loop := _loops.get(os.getpid())) is None:
         made = asyncio.new_event_loop()
         if (loop := _loops.setdefault(os.getpid(), made)) is made:

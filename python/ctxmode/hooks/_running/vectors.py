@@ -1,7 +1,7 @@
-"""Embeds a session's messages in the background, and says how like the newest question each one is.
+"""Embeds a session's messages in the background, and scores how similar each is to the newest question.
 
-Vectors are kept in this process only, under the session's key and the hash of their text, so no edit of the history can
-make one wrong. A session has at most one job, which goes on until it has caught up.
+Vectors are kept only in this process, by the session's key and the hash of their text, so editing the history cannot
+make one wrong. A session has at most one job at a time, which keeps running until it has handled the newest question.
 """
 
 import asyncio
@@ -30,13 +30,13 @@ Vector: TypeAlias = NDArray[np.float32]
 
 #: The longest that a prompt waits for the embedder.
 _PATIENCE = 0.3
-#: Older messages are found by their words alone.
+#: Only this many recent messages are embedded. Older ones can still be recalled by their words.
 _MOST_MESSAGES = 2048
 _MOST_BYTES = 256 << 20
 _IDLE_SECONDS = 1800
-#: About what a session and a vector cost beside the numbers.
+#: The approximate memory overhead of a session and of a vector, apart from the vector's numbers.
 _SESSION_BYTES, _VECTOR_BYTES = 1024, 200
-#: More text than this is cut: embedding models read little, and endpoints refuse what is too long.
+#: Longer texts are truncated, because embedding models read only so much and endpoints refuse long inputs.
 _MOST_CHARACTERS = 2000
 _BATCH = 64
 
@@ -51,7 +51,7 @@ class _Session:
     vectors: dict[int, Vector] = field(default_factory=dict)
     size: int = 0
     answer: _Answer | None = None
-    #: The newest question that the job has not taken up.
+    #: The newest question, if the job has not started on it yet.
     wanted: JobSession | None = None
     caught_up: "Job | None" = None
     used: float = 0.0
@@ -76,7 +76,7 @@ class Vectors:
             session.wanted = session.caught_up = None
 
     def ask(self, source: JobSession) -> Job:
-        """Has the session's last message compared with those before it. The future ends when that has been tried."""
+        """Schedules comparing the session's last message with earlier ones. The future ends on success or failure."""
         key = source.log.key
         with self._lock:
             session = self._session(key)
@@ -85,7 +85,7 @@ class Vectors:
                 return session.caught_up
             caught_up: Job = futures.Future()
             session.caught_up = caught_up
-        # A waiter that gives up must not cancel it for the others.
+        # A running future cannot be cancelled, so a waiter that gives up does not cancel it for the others.
         caught_up.set_running_or_notify_cancel()
         if job := self._queue.start(partial(self._catch_up, key, session), source.home):
             job.add_done_callback(lambda _: caught_up.set_result(None))
@@ -94,13 +94,13 @@ class Vectors:
         return caught_up
 
     def similar(self, key: Key, head: Head) -> list[float] | None:
-        """One similarity for each message, or NaN. Empty after a failure, and None while it is not ready."""
+        """Returns each message's similarity, NaN if it has no vector. Empty after a failure, and None if not ready."""
         session = self._sessions.get(key)
         answer = session.answer if session else None
         return answer.similar if answer and answer.question == _question(head) else None
 
     def wait(self, source: JobSession) -> Flow[bool]:
-        """Gives the embedder a moment for the session's last message. Says whether that was enough."""
+        """Waits briefly for the session's last message to be compared, and returns whether that has finished."""
         caught_up = self.ask(source)
         if self._is_quick:
             yield partial(_wait_async if source.home else futures.wait, [caught_up], timeout=_PATIENCE)
@@ -132,7 +132,7 @@ class Vectors:
         self._size -= self._sessions.popitem(last=False)[1].size
 
     def _keep(self, key: Key, session: _Session, vectors: dict[int, Vector]) -> None:
-        """Replaces a session's vectors, unless it has been forgotten. A dict that is kept never changes."""
+        """Replaces a session's vectors, unless the session has been dropped. A stored dict is treated as read-only."""
         if self._sessions.get(key) is session:
             size = _SESSION_BYTES + sum(vector.nbytes + _VECTOR_BYTES for vector in vectors.values())
             self._size += size - session.size
@@ -166,7 +166,7 @@ class Vectors:
             read = partial(_unit_vectors, len(batch))
             rows = await self._queue.call(partial(self._embedder, list(batch)), read, source.home)
             self._is_quick = time.monotonic() - began < _PATIENCE
-            # Vectors of another length are from another model, and are made again for the next question.
+            # Vectors of a different length came from another model. They are embedded again for the next question.
             vectors = {code: vector for code, vector in vectors.items() if len(vector) == len(rows[0])}
             vectors.update(zip(map(hash, batch), rows, strict=True))
             with self._lock:
@@ -174,7 +174,7 @@ class Vectors:
         if (query := vectors.get(hash(texts[-1]))) is None:
             return []
         unknown = np.full_like(query, np.nan)
-        # Not `@`, whose BLAS threads are slow to wake and unsafe after a fork.
+        # `@` is avoided because its BLAS threads are slow to wake and unsafe after a fork.
         scores = np.einsum("ij,j->i", np.array([vectors.get(hash(text), unknown) for text in texts]), query)
         return [np.nan] * (length - len(texts)) + list(scores.tolist())
 
