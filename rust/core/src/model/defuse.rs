@@ -41,7 +41,7 @@ impl Defuser {
         break_controls(text, self.spans(text))
     }
 
-    /// Defuses the content, and the name and call id, which templates print too.
+    /// Defuses the content, and the `name` field, which templates print too.
     pub fn message(&self, message: &mut Message) {
         if message.parts().len() < 2 {
             message.edit_text(|text| self.text(text));
