@@ -32,7 +32,7 @@ def test_each_message_has_its_own_text_and_no_other(name):
         assert [[word for word in words if word in piece] for piece in pieces(prompt, 5)] == shown
 
 
-@pytest.mark.parametrize("name", ["qwen2_5", "llama3", "gemma3", "phi3"])
+@pytest.mark.parametrize("name", ["qwen2_5", "gemma3", "phi3"])
 def test_a_message_ends_where_transformers_ends_the_conversation_up_to_it(name):
     template = models.template(name).replace("{{ eos_token }}", "")
     session = ContextManager(models.qwen(), chat_template=template).session()

@@ -19,7 +19,7 @@ _FILES = [
     "special_tokens_map.json",
     "chat_template.jinja",
     "chat_template.json",
-    "additional_chat_templates/*.jinja",
+    "additional_chat_templates/tool_use.jinja",
 ]
 
 
@@ -45,7 +45,7 @@ def load(name: str, template: str | None, arguments: Mapping[str, Any]) -> _core
             raise SettingsError(f"{name} is hosted and has no chat template; name a Hugging Face model or a folder")
         return hosted
     folder = _folder(name)
-    modified = tuple((file, file.stat().st_mtime_ns) for pattern in _FILES for file in folder.glob(pattern))
+    modified = tuple(file.stat().st_mtime_ns if file.exists() else None for file in map(folder.joinpath, _FILES))
     return _read(folder, modified).model(name, template, arguments)
 
 
@@ -73,14 +73,19 @@ def _folder(name: str) -> Path:
 
 
 def _download(name: str) -> Path:
-    from huggingface_hub import snapshot_download, try_to_load_from_cache
+    from huggingface_hub import hf_hub_download, model_info, try_to_load_from_cache
 
     try:
         # What is cached is used as it is: an update on the hub would change every session's prefix.
         cached = try_to_load_from_cache(name, "tokenizer.json")
         if isinstance(cached, str) and _core.ModelFolder.has_template(Path(cached).parent):
             return Path(cached).parent
-        return Path(snapshot_download(name, allow_patterns=_FILES))
+        # File by file, because mirrors of the hub often lack the listing that `snapshot_download` asks for.
+        listed = {file.rfilename for file in model_info(name).siblings or ()}
+        for file in listed.intersection(_FILES) - {"tokenizer.json"}:
+            hf_hub_download(name, file)
+        # Last, so that a download that is cut short is not taken for a whole one.
+        return Path(hf_hub_download(name, "tokenizer.json")).parent
     except Exception as error:  # The hub's errors have no common base.
         cause = str(error).strip().partition("\n")[0]
         if _hosted(bare := name.partition("/")[2]):

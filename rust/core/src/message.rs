@@ -22,6 +22,8 @@ pub const MAX_MESSAGE_VALUES: usize = 1 << 20;
 pub const MAX_DEPTH: usize = 64;
 const MAX_CALLS: usize = 1024;
 
+/// The field in which the converters of other formats carry what chat has no place for, such as an item's id.
+pub const CARRIED: &str = "ctxmode";
 /// The fields in which providers return a model's reasoning, in the order that `transformers` prefers them.
 pub const REASONING_FIELDS: [&str; 3] = ["reasoning_content", "thinking", "reasoning"];
 

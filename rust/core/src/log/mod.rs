@@ -112,7 +112,7 @@ impl Checkpoint {
     pub fn read(bytes: &[u8]) -> Result<Option<Self>> {
         let read = format_of(bytes).and_then(|format| match format {
             FORMAT => unseal::<(u8, format2::Checkpoint, IgnoredAny)>(bytes).map(|(_, stored, _)| Some(stored.load())),
-            _ => Ok(None),
+            _ => unseal::<IgnoredAny>(bytes).map(|_| None),
         });
         if matches!(read, Err(Error::NewerLog(_))) { Ok(None) } else { read }
     }

@@ -6,7 +6,7 @@
 use serde_json::json;
 
 use super::{Request, Template, value};
-use crate::message::{Content, Json, Message, Role, is_text, text_part};
+use crate::message::{CARRIED, Content, Json, Message, Role, is_text, text_part};
 
 /// Each flag is true if the thing that it names is accepted, and false if the prompt must avoid it.
 #[derive(Debug, Clone)]
@@ -31,6 +31,8 @@ pub struct Capabilities {
     pub loose_forms: bool,
     /// Whether the template is given call arguments as a dict, instead of the JSON text that they arrived as.
     pub parsed_arguments: bool,
+    /// The field in which the format converters carry their own notes changes nothing in the rendering.
+    pub ignores_carried: bool,
     /// Whether content may be a string, indexed by role.
     pub text: [bool; 5],
     /// Whether content may be a list of parts, indexed by role.
@@ -56,6 +58,7 @@ impl Default for Capabilities {
             any_arguments: true,
             loose_forms: true,
             parsed_arguments: true,
+            ignores_carried: false,
             text: [true; 5],
             parts: [true; 5],
         }
@@ -109,6 +112,13 @@ impl Probe<'_> {
     }
 
     /// Renders a user message, these calls and their results, followed by messages with the roles in `then`.
+    fn ignores_carried(&self) -> bool {
+        let mut messages = conversation(&[Role::User, Role::Assistant, Role::User]);
+        let plain = self.render_usual(&messages);
+        messages.iter_mut().for_each(|message| drop(message.rest_mut().insert(CARRIED.into(), json!({"id": "m1"}))));
+        plain.is_some() && self.render_usual(&messages) == plain
+    }
+
     fn with_calls(&self, calls: &[(&str, &str)], then: &[Role]) -> Option<String> {
         let results = calls.iter().map(|(id, _)| Message::result(id, "result"));
         let opening = [Message::plain(Role::User, "request"), sample_calls(calls)];
@@ -153,6 +163,11 @@ fn call_with_reasoning() -> [Message; 3] {
 }
 
 impl Capabilities {
+    /// Whether the template reads nothing of a message but its role and its content.
+    pub fn sees_only_content(&self, message: &Message) -> bool {
+        message.rest().all(|(name, _)| self.ignores_carried && name == CARRIED)
+    }
+
     /// Converts the message's role, and its content between a string and parts, to a form that is accepted.
     pub fn in_accepted_form(&self, mut message: Message) -> Message {
         if message.role == Role::Developer && !self.developer {
@@ -213,6 +228,7 @@ impl Capabilities {
                 .is_none_or(|one| two_calls.is_some_and(|two| values(&two) >= values(one))),
             any_call_id: calls(&[("call_1", ARGUMENTS)], &[]),
             any_arguments: calls(&[(ID, "{not json")], &[]),
+            ignores_carried: probe.ignores_carried(),
             ..probe.accepts
         }
     }

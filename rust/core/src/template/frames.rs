@@ -61,10 +61,10 @@ impl CopiedText {
             && !self.constants.iter().any(|constant| constant.len() > text.len() && constant.contains(text))
     }
 
-    /// The message's text, if the message has no other fields and the template only copies that text.
+    /// The message's text, if the template only copies that text.
     pub fn text<'a>(&self, message: &'a Message) -> Option<&'a str> {
         let Content::Text(text) = &message.content else { return None };
-        (message.rest().next().is_none() && self.is_only_copied(text)).then_some(text)
+        self.is_only_copied(text).then_some(text)
     }
 }
 

@@ -163,6 +163,7 @@ impl Template {
                 messages.extend((turn > 0).then(|| Message::plain(Role::Assistant, &format!("answer {turn}"))));
                 messages.push(Message::plain(Role::User, &format!("question {turn}")));
             }
+            messages = messages.into_iter().map(|message| self.accepts.in_accepted_form(message)).collect();
             let request = Request::new(&messages, &tools, 0);
             // A failed rendering leaves nothing to compare with, so it must not count as agreement.
             let Ok(whole) = self.render(&request) else { return false };

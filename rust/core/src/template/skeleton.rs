@@ -126,8 +126,7 @@ impl Tests {
     fn is_plain(&self, message: &Message) -> bool {
         let Content::Text(text) = &message.content else { return false };
         let trimmed = text.trim();
-        message.rest().next().is_none()
-            && !trimmed.is_empty()
+        !trimmed.is_empty()
             && !self.equal.contains(trimmed)
             && !self.contained.iter().any(|needle| text.contains(needle))
     }
@@ -151,7 +150,7 @@ impl Sample {
     }
 
     fn new(template: &Template, tests: &Tests, index: usize, message: &Message) -> Self {
-        if tests.is_plain(message) {
+        if template.accepts.sees_only_content(message) && tests.is_plain(message) {
             return Self::plain(index, message.role);
         }
         Self { index, kind: tests.kind(message), is_plain: false, value: Some(template.value(message)) }
@@ -248,7 +247,10 @@ impl Skeleton {
         if !is_plain || turns.len() + new_messages.len() > Frames::MAX_ROLES {
             return None;
         }
-        let texts = new_messages.iter().map(|message| copied.text(message)).collect::<Option<Vec<_>>>()?;
+        let texts = new_messages
+            .iter()
+            .map(|message| copied.text(message).filter(|_| template.accepts.sees_only_content(message)))
+            .collect::<Option<Vec<_>>>()?;
         let roles: Vec<_> = turns
             .iter()
             .map(|sample| &messages[sample.index])
