@@ -5,8 +5,10 @@
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::{Kept, Standing, render, replies};
-use crate::text::{Count, Cues, Passage, Shape, Speaker, Word, clauses, denied, dismisses, is_question, read, words};
+use super::{Kept, Reception, render, replies};
+use crate::text::{
+    Count, Cues, Passage, Speaker, Word, WordKind, clauses, denied, dismisses, is_question, read, words,
+};
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Verdict {
@@ -86,7 +88,7 @@ struct Said {
 
 impl Said {
     fn new(summary: &str) -> Self {
-        // Without its label, a quoted "No." leans on the question before it.
+        // Without its label, a quoted "No." tied on the question before it.
         let unlabelled = |line| {
             str::strip_prefix(line, '#')
                 .and_then(|rest| rest.split_once(": "))
@@ -96,7 +98,7 @@ impl Said {
         let summary = summary.lines().map(unlabelled).collect::<Vec<_>>().join("\n");
         let (mut said, mut list) = (Self::default(), Vec::new());
         let all = clauses(&summary, &mut list);
-        for unit in all.chunk_by(|_, next| next.leans) {
+        for unit in all.chunk_by(|_, next| next.tied) {
             let hashes = list[unit[0].words.start..unit[unit.len() - 1].words.end].iter().map(|word| word.hash);
             said.anywhere.extend(hashes.clone());
             let text = summary[unit[0].span.start..unit[unit.len() - 1].span.end].to_lowercase();
@@ -125,13 +127,13 @@ fn losses<'a>(said: &Said, turns: &'a [Passage], facts: &[(&str, bool)]) -> Vec<
     }
     let (mut restored, mut lost) = (Said::default(), Vec::new());
     let (mut list, mut own) = (Vec::new(), Vec::new());
-    for unit in quotable(turns).chunk_by(|_, next| next.leans).rev() {
+    for unit in quotable(turns).chunk_by(|_, next| next.tied).rev() {
         let (mut denies, mut dismissed, mut users) = (false, false, Vec::new());
         own.clear();
         for clause in unit {
             read(clause.text, &mut list);
             if clause.speaker == Speaker::User && !is_question(clause.text) {
-                dismissed |= clause.leans && dismisses(&list);
+                dismissed |= clause.tied && dismisses(&list);
                 denies |= dismissed || list.iter().any(|word| word.cues.has(Cues::NEGATION));
             }
             // The assistant names values in passing, as in "red, green or gray", and that settles nothing.
@@ -139,7 +141,7 @@ fn losses<'a>(said: &Said, turns: &'a [Passage], facts: &[(&str, bool)]) -> Vec<
             own.extend_from_slice(&list);
         }
         let is_new = |word: &Word| !said.anywhere.contains(&word.hash) && !restored.anywhere.contains(&word.hash);
-        let is_lost = |word: &Word| word.shape == Shape::Identifier && is_new(word);
+        let is_lost = |word: &Word| word.kind == WordKind::Identifier && is_new(word);
         let refused = if dismissed { &own[..] } else { &own[denied(&own)] };
         let has_fact = takes_fact(&users, denies, &mut missing);
         let need = if has_fact || denies && loses_negation(refused, said, &restored) {
@@ -165,10 +167,10 @@ fn quotable<'a>(turns: &'a [Passage]) -> Vec<Kept<&'a str>> {
         let Passage { index, turn, speaker, .. } = *passage;
         let own = clauses(&passage.text, &mut list);
         let (start, answering) = replies::subject(&all, passage, &own, &list).unwrap_or((all.len(), 0));
-        all.iter_mut().skip(start + 1).for_each(|clause| clause.leans = true);
+        all.iter_mut().skip(start + 1).for_each(|clause| clause.tied = true);
         all.extend((0..).zip(own).map(|(place, clause)| {
-            let (text, leans) = (&passage.text[clause.span], clause.leans || (place as usize) < answering);
-            Kept { index, turn, speaker, place, leans, standing: Standing::Plain, text }
+            let (text, tied) = (&passage.text[clause.span], clause.tied || (place as usize) < answering);
+            Kept { index, turn, speaker, place, tied, standing: Reception::Plain, text }
         }));
     }
     all

@@ -32,14 +32,15 @@ struct Kept<T> {
     /// Its position among the clauses of its message.
     place: u32,
     /// Whether it is kept only together with the clause before it.
-    leans: bool,
-    standing: Standing,
+    #[serde(rename = "leans")]
+    tied: bool,
+    standing: Reception,
     text: T,
 }
 
 /// What the rest of the exchange made of a clause, which is no longer to be seen at the next merge.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-enum Standing {
+enum Reception {
     /// The user said no to it, or asked for something else.
     #[serde(rename = "d")]
     Declined,
@@ -58,8 +59,8 @@ enum Standing {
 
 impl<T> Kept<T> {
     fn with<U>(&self, text: U) -> Kept<U> {
-        let Self { index, turn, speaker, place, leans, standing, .. } = *self;
-        Kept { index, turn, speaker, place, leans, standing, text }
+        let Self { index, turn, speaker, place, tied, standing, .. } = *self;
+        Kept { index, turn, speaker, place, tied, standing, text }
     }
 }
 
@@ -122,7 +123,7 @@ fn render<'a, T: AsRef<str> + 'a>(clauses: impl IntoIterator<Item = &'a Kept<T>>
                     out.push(' ');
                 }
             }
-            _ => open_line(&mut out, clause.turn, clause.speaker),
+            _ => open_line(&mut out, clause.turn, clause.speaker, None),
         }
         out.push_str(clause.text.as_ref());
         last = Some(clause);

@@ -9,9 +9,9 @@ use std::ops::Range;
 
 use rustc_hash::FxHashMap;
 
-use super::{Kept, Standing, replies};
+use super::{Kept, Reception, replies};
 use crate::text::{
-    Cues, Passage, Shape, Speaker, Word, clauses, denied, dismisses, is_cue, is_question, pair, read, words,
+    Cues, Passage, Speaker, Word, WordKind, clauses, denied, dismisses, is_question, names_nothing, pair, read, words,
 };
 
 /// The estimated tokens of a line's label.
@@ -88,7 +88,7 @@ impl<'a> Pool<'a> {
                 }
             }
             let reply = evicted.get(at + 1).filter(|next| next.speaker == Speaker::User);
-            pool.add_passage(passage, reply.map_or(Standing::Plain, |reply| reception(passage, reply)), &mut list);
+            pool.add_passage(passage, reply.map_or(Reception::Plain, |reply| reception(passage, reply)), &mut list);
         }
         old.for_each(|clause| pool.add_kept(clause, &mut list));
         pool.weigh_terms();
@@ -100,7 +100,7 @@ impl<'a> Pool<'a> {
         self.add(clause.with(&clause.text), list);
     }
 
-    fn add_passage(&mut self, passage: &'a Passage, reception: Standing, list: &mut Vec<Word<'a>>) {
+    fn add_passage(&mut self, passage: &'a Passage, reception: Reception, list: &mut Vec<Word<'a>>) {
         let Passage { index, turn, speaker, .. } = *passage;
         let own = clauses(&passage.text, list);
         let (start, answering) =
@@ -109,15 +109,15 @@ impl<'a> Pool<'a> {
         let mut is_request = false;
         for (place, clause) in (0..).zip(own) {
             is_request |= speaker == Speaker::User && clause.cues.has(Cues::REQUEST);
-            let standing = if is_request { Standing::Requested } else { reception };
-            let (text, leans) = (&passage.text[clause.span], clause.leans || (place as usize) < answering);
-            self.add(Kept { index, turn, speaker, place, leans, standing, text }, &list[clause.words]);
+            let standing = if is_request { Reception::Requested } else { reception };
+            let (text, tied) = (&passage.text[clause.span], clause.tied || (place as usize) < answering);
+            self.add(Kept { index, turn, speaker, place, tied, standing, text }, &list[clause.words]);
         }
     }
 
     /// Makes one unit of the clauses from `start` on.
     fn join_from(&mut self, start: usize) {
-        self.clauses.iter_mut().skip(start + 1).for_each(|clause| clause.leans = true);
+        self.clauses.iter_mut().skip(start + 1).for_each(|clause| clause.tied = true);
         while let Some(last) = self.units.pop_if(|unit| unit.clauses.start > start) {
             if let Some(unit) = self.units.last_mut() {
                 (unit.clauses.end, unit.uses.end) = (last.clauses.end, last.uses.end);
@@ -129,7 +129,7 @@ impl<'a> Pool<'a> {
     /// Weighs the current unit as something that the user said yes or no to.
     fn answered(&mut self, refused: bool, deferred: bool) {
         let clauses = self.units.last().map_or(&[][..], |unit| &self.clauses[unit.clauses.clone()]);
-        let subjects = clauses.iter().take(4).flat_map(|clause| words(clause.text)).filter(|word| !is_cue(word));
+        let subjects = clauses.iter().take(4).flat_map(|clause| words(clause.text)).filter(|word| !names_nothing(word));
         let subjects: Vec<u64> = subjects.take(2 * SUBJECTS).map(|word| pair(word.hash, 0)).collect();
         for &hash in &subjects {
             // A yes that overturns a no must not be forgotten before it.
@@ -140,9 +140,9 @@ impl<'a> Pool<'a> {
     }
 
     fn add(&mut self, clause: Kept<&'a str>, list: &[Word]) {
-        let joins = clause.leans && self.clauses.last().is_some_and(|last| last.index + 2 >= clause.index);
+        let joins = clause.tied && self.clauses.last().is_some_and(|last| last.index + 2 >= clause.index);
         // A written summary may have taken the place of what a reply was about.
-        if clause.leans && !joins && dismisses(list) {
+        if clause.tied && !joins && dismisses(list) {
             return;
         }
         if !joins {
@@ -165,14 +165,14 @@ impl<'a> Pool<'a> {
             // Most words are grammar, which counts only where it is capitalized or follows a number.
             let is_idle = word.cues.has(Cues::FILLER)
                 && !word.cues.has(Cues::FIGURE)
-                && matches!(word.shape, Shape::Lower | Shape::Unspaced);
-            if is_idle && (at == 0 || list[at - 1].shape != Shape::Number) {
+                && matches!(word.kind, WordKind::Lowercase | WordKind::Unspaced);
+            if is_idle && (at == 0 || list[at - 1].kind != WordKind::Number) {
                 continue;
             }
             let [mut alone, together] = terms(list[..at].last(), word, by_user);
             // At the start of a sentence only the next word shows that a capital marks a name.
-            let is_name = |next: &Word| next.text == "is" || next.shape == Shape::Capitalized && !next.is_plain();
-            if at == 0 && word.shape == Shape::Capitalized && !word.is_plain() && list.get(1).is_some_and(is_name) {
+            let is_name = |next: &Word| next.text == "is" || next.kind == WordKind::Capitalized && !next.is_plain();
+            if at == 0 && word.kind == WordKind::Capitalized && !word.is_plain() && list.get(1).is_some_and(is_name) {
                 alone.1 = 3.0;
             }
             let is_subject = has_rule || (denied.contains(&at) && alone.1 > 0.0);
@@ -184,7 +184,7 @@ impl<'a> Pool<'a> {
             }
             // A reference or an address is needed later, whoever gave it and however it was taken.
             if clause.speaker != Speaker::Tool
-                && word.shape == Shape::Identifier
+                && word.kind == WordKind::Identifier
                 && word.text.contains(char::is_alphabetic)
             {
                 alone.1 *= (6.0 / factor).max(1.0);
@@ -213,13 +213,13 @@ impl<'a> Pool<'a> {
         let age = (self.newest_turn - clause.turn) as f32;
         let freshness = 0.5 + 0.5 / (1.0 + age / 100.0);
         match clause.speaker {
-            Speaker::User if clause.standing == Standing::Requested => 5.5 * freshness,
+            Speaker::User if clause.standing == Reception::Requested => 5.5 * freshness,
             Speaker::User | Speaker::System => 3.0 * freshness,
             Speaker::Assistant => match clause.standing {
-                Standing::Confirmed => 3.0 * freshness,
-                Standing::Accepted => 1.1 * freshness,
-                Standing::Declined => 0.5 * freshness,
-                Standing::Plain | Standing::Requested => freshness,
+                Reception::Confirmed => 3.0 * freshness,
+                Reception::Accepted => 1.1 * freshness,
+                Reception::Declined => 0.5 * freshness,
+                Reception::Plain | Reception::Requested => freshness,
             },
             Speaker::Tool => 0.4 * freshness,
         }
@@ -305,50 +305,54 @@ impl<'a> Pool<'a> {
 }
 
 /// How the user's `reply` took what the assistant said.
-fn reception(said: &Passage, reply: &Passage) -> Standing {
+fn reception(said: &Passage, reply: &Passage) -> Reception {
     let gather = |length| words(&reply.text).take(length).fold(Cues::NONE, |cues, word| cues | word.cues);
     let opening = gather(5);
     if said.speaker != Speaker::Assistant {
-        Standing::Plain
+        Reception::Plain
     } else if opening.has(Cues::NEGATION | Cues::CHANGE) || gather(12).has(Cues::OTHER) && !opening.has(Cues::ASSENT) {
-        Standing::Declined
+        Reception::Declined
     } else if !opening.has(Cues::ASSENT) {
-        Standing::Plain
+        Reception::Plain
     } else if said.text.contains(['?', '？']) || CONFIRM.iter().any(|word| said.text.contains(word)) {
-        Standing::Confirmed
+        Reception::Confirmed
     } else {
-        Standing::Accepted
+        Reception::Accepted
     }
 }
 
 /// The terms that end at `word`, with their weights: the word, and the pair that it makes with the one before.
 fn terms(before: Option<&Word>, word: &Word, by_user: bool) -> [(u64, f32); 2] {
-    let alone = match word.shape {
+    let alone = match word.kind {
         _ if word.text.len() > LONGEST_WORD => 0.0,
-        Shape::Identifier if !by_user && is_phone_number(word.text) => 2.0,
-        Shape::Identifier => 8.0,
-        Shape::Number => 2.5,
-        Shape::Lower | Shape::Capitalized if is_figure(before, word) => 2.5,
+        WordKind::Identifier if !by_user && is_phone_number(word.text) => 2.0,
+        WordKind::Identifier => 8.0,
+        WordKind::Number => 2.5,
+        WordKind::Lowercase | WordKind::Capitalized if is_figure(before, word) => 2.5,
         // "May" and "US" are grammar only in lower case.
-        Shape::Capitalized if before.is_some() && word.text.len() > 1 && !word.text.contains(['\'', '’']) => {
-            if word.is_plain() { 0.2 } else { 3.0 }
+        WordKind::Capitalized if before.is_some() && word.text.len() > 1 && !word.text.contains(['\'', '’']) => {
+            if word.is_plain() {
+                0.2
+            } else {
+                3.0
+            }
         }
         _ if word.is_plain() => 0.0,
-        Shape::Unspaced => 0.3,
-        Shape::Capitalized => 1.3,
-        Shape::Lower => 0.6,
+        WordKind::Unspaced => 0.3,
+        WordKind::Capitalized => 1.3,
+        WordKind::Lowercase => 0.6,
     };
     let Some(before) = before else { return [(word.hash, alone), (0, 0.0)] };
-    let together = match (before.shape, word.shape) {
-        (Shape::Lower, Shape::Number) if before.cues.has(Cues::FIGURE) => 4.0,
-        (Shape::Lower, _) if before.cues.has(Cues::GENERAL) && is_figure(Some(before), word) => 1.0,
-        (Shape::Number, Shape::Number) => 0.0,
-        (Shape::Number, Shape::Capitalized) => 0.5,
-        (Shape::Number, _) => 2.5,
-        (Shape::Capitalized, Shape::Number) => 4.0,
+    let together = match (before.kind, word.kind) {
+        (WordKind::Lowercase, WordKind::Number) if before.cues.has(Cues::FIGURE) => 4.0,
+        (WordKind::Lowercase, _) if before.cues.has(Cues::GENERAL) && is_figure(Some(before), word) => 1.0,
+        (WordKind::Number, WordKind::Number) => 0.0,
+        (WordKind::Number, WordKind::Capitalized) => 0.5,
+        (WordKind::Number, _) => 2.5,
+        (WordKind::Capitalized, WordKind::Number) => 4.0,
         _ if before.is_plain() || word.is_plain() => 0.0,
-        (Shape::Unspaced, Shape::Unspaced) if before.end() == word.start => 0.5,
-        (Shape::Capitalized, Shape::Capitalized) => 1.0,
+        (WordKind::Unspaced, WordKind::Unspaced) if before.end() == word.start => 0.5,
+        (WordKind::Capitalized, WordKind::Capitalized) => 1.0,
         _ => 0.0,
     };
     [(word.hash, alone), (pair(before.hash, word.hash), together)]
@@ -370,13 +374,13 @@ fn estimate(text: &str, list: &[Word]) -> usize {
     let (mut quarters, mut spelled) = (0, 0);
     for word in list {
         spelled += word.text.len();
-        quarters += match word.shape {
+        quarters += match word.kind {
             // A run of small letters, as in an address, is cheaper than digits are.
-            Shape::Number | Shape::Identifier => {
+            WordKind::Number | WordKind::Identifier => {
                 4 * word.text.len() + 2 - 2 * word.text.bytes().filter(u8::is_ascii_lowercase).count()
             }
-            Shape::Unspaced => word.text.len(),
-            Shape::Lower | Shape::Capitalized => 4.max(word.text.len() / 2 + 1),
+            WordKind::Unspaced => word.text.len(),
+            WordKind::Lowercase | WordKind::Capitalized => 4.max(word.text.len() / 2 + 1),
         };
     }
     let marks = text.len().saturating_sub(spelled + list.len().min(memchr::memchr_iter(b' ', text.as_bytes()).count()));

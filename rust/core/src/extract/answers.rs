@@ -4,12 +4,13 @@
 
 use super::Stance::{Chosen, Rejected, Unsure};
 use super::clauses::{self, Clause};
-use super::fold::{Folded, words};
+use super::fold::Folded;
 use super::mentions::{Finder, Mention};
 use super::scope::{Verdict, verdict};
-use super::sense::Sense::{self, *};
 use super::stance::{self, Firmness, Reading};
 use super::tokens;
+use crate::text::Sense::{self, *};
+use crate::text::units;
 
 /// An answer opens its message, so only this many bytes are read for one.
 const OPENING: usize = 96;
@@ -162,7 +163,7 @@ pub fn refers_back(text: &str) -> bool {
     let mut previous = "";
     chinese
         || ["刚才说的", "之前说的", "前面说的", "上次说的"].iter().any(|phrase| text.contains(phrase))
-        || words(text).any(|(_, word)| {
+        || units(text).any(|(_, word)| {
             let is = |word: &str, any: &[&str]| any.iter().any(|one| word.eq_ignore_ascii_case(one));
             let pointer = std::mem::replace(&mut previous, word);
             is(word, &["one", "ones", "item", "order", "thing", "product", "booking"])

@@ -3,7 +3,7 @@
 //! People leave punctuation out, so the words between two values are divided by what they are.
 
 use super::mentions::Mention;
-use super::sense::Sense::{self, *};
+use crate::text::Sense::{self, *};
 
 /// How many senses ahead a list is followed.
 const LOOKAHEAD: usize = 48;

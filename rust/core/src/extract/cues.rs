@@ -6,10 +6,11 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
 use super::SlotSpec;
-use super::fold::{Folded, is_unspaced, words};
+use super::fold::Folded;
 use super::mentions::Mention;
 use super::passing;
 use super::tokens::{is_function_word, starts_with_known_word};
+use crate::text::{is_unspaced, units};
 
 /// How far from a value a cue counts, in bytes.
 const REACH: usize = 40;
@@ -37,7 +38,7 @@ impl Cues {
     pub fn new(spec: &SlotSpec) -> Self {
         let name = Folded::new(spec.name.rsplit('.').next().unwrap_or_default()).lower.replace('_', " ");
         let description = Folded::new(spec.description.as_deref().unwrap_or_default()).lower;
-        let role = ROLES.iter().find(|(names, _)| words(&name).any(|(_, word)| names.contains(&word)));
+        let role = ROLES.iter().find(|(names, _)| units(&name).any(|(_, word)| names.contains(&word)));
         let all = stems(&description).map(|stem| (stem, false)).chain(stems(&name).map(|stem| (stem, true)));
         let aspect = ASPECTS.into_iter().find(|names| names.iter().any(|word| name.contains(word)));
         Self {
@@ -95,9 +96,9 @@ pub(super) fn assign(cues: &[Cues], text: &str, asked: Option<&str>, mentions: &
         let after = &text[span.end..text.floor_char_boundary(span.end + REACH)];
         let (before, after) = (before.rsplit(ends_clause).next(), after.split(ends_clause).next());
         let (before, after) = (before.unwrap_or_default(), after.unwrap_or_default());
-        let lead = words(before).last().map_or("", |(_, word)| word);
+        let lead = units(before).last().map_or("", |(_, word)| word);
         // A number counts the noun after it, and "that one" counts nothing.
-        let counts = words(after).next().is_some_and(|(at, _)| !starts_with_known_word(&after[at..]));
+        let counts = units(after).next().is_some_and(|(at, _)| !starts_with_known_word(&after[at..]));
         let pronoun =
             &text[span.clone()] == "one" && !counts && !matches!(lead, "" | "just" | "only" | "for" | "be" | "is");
         let score = |slot: usize| {
@@ -130,7 +131,7 @@ fn ends_clause(c: char) -> bool {
 /// The content words of a text, cut short enough for their forms to agree. A Han character is a word.
 fn stems(text: &str) -> impl Iterator<Item = &str> {
     let content =
-        words(text).map(|(_, word)| word).filter(|w| w.starts_with(char::is_alphabetic) && !is_function_word(w));
+        units(text).map(|(_, word)| word).filter(|w| w.starts_with(char::is_alphabetic) && !is_function_word(w));
     content.map(|word| match word.strip_suffix('s').unwrap_or(word) {
         "people" | "person" | "guest" | "passenger" | "traveler" | "traveller" | "adult" | "seat" | "ticket"
         | "rider" | "attendee" | "人" | "位" => "person",

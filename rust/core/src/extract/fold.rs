@@ -1,7 +1,9 @@
-//! Folds the forms of a character that mean the same, and cuts text into words.
+//! Prepares a message for matching the slots' choices and patterns, in any case or width.
 
 use std::borrow::Cow;
 use std::ops::Range;
+
+use crate::text::{is_spelled, is_unspaced, narrow};
 
 /// Two foldings of one text. An offset into one is the same place in the other.
 pub(super) struct Folded<'a> {
@@ -25,22 +27,8 @@ impl<'a> Folded<'a> {
     }
 }
 
-pub(crate) fn narrow(c: char) -> char {
-    match c {
-        '\u{ff01}'..='\u{ff5e}' => char::from_u32(c as u32 - 0xfee0).unwrap_or(c),
-        '\u{3000}' | '\u{a0}' => ' ',
-        '‘' | '’' => '\'',
-        _ => c,
-    }
-}
-
-/// Han, kana and Hangul, where a value may touch the next word.
-pub(super) fn is_unspaced(c: char) -> bool {
-    matches!(c, '\u{3040}'..='\u{9fff}' | '\u{ac00}'..='\u{d7af}' | '\u{f900}'..='\u{faff}' | '\u{20000}'..='\u{3ffff}')
-}
-
 fn is_letter(c: char) -> bool {
-    !is_unspaced(c) && (c.is_alphanumeric() || c == '_')
+    is_spelled(c) || c == '_'
 }
 
 /// Whether the span neither starts nor ends inside a word, a number, a date or a time.
@@ -61,15 +49,4 @@ pub(super) fn stands_alone(text: &str, span: &Range<usize>) -> bool {
     // The "m" of "I'm" is no size, but the "black" of "black's fine" is a colour.
     !joins(inside.chars().next(), before.chars().rev(), true)
         && !joins(inside.chars().next_back(), after.chars(), !after.starts_with("'s"))
-}
-
-/// Words and marks with their offsets. Each unspaced character is a word, and so is a line break.
-pub(super) fn words(text: &str) -> impl Iterator<Item = (usize, &str)> {
-    let mut chars = text.char_indices().peekable();
-    std::iter::from_fn(move || {
-        let (start, first) = chars.find(|&(_, c)| c == '\n' || !c.is_whitespace())?;
-        let inside = |at: usize, c| is_letter(c) || c == '\'' && text[at + 1..].starts_with(is_letter);
-        while is_letter(first) && chars.next_if(|&(at, c)| inside(at, c)).is_some() {}
-        Some((start, &text[start..chars.peek().map_or(text.len(), |&(at, _)| at)]))
-    })
 }

@@ -10,10 +10,11 @@ use aho_corasick::AhoCorasick;
 
 use super::SlotSpec;
 use super::cues::{self, Cues};
-use super::fold::{Folded, is_unspaced, stands_alone};
+use super::fold::{Folded, stands_alone};
 use super::passing::{self, Bound};
 use super::pattern::Pattern;
 use super::tokens;
+use crate::text::{is_unspaced, units};
 
 #[derive(Clone, Debug)]
 pub(super) struct Mention {
@@ -164,7 +165,7 @@ fn variants(text: &str) -> Vec<String> {
         all.push(format!("{text}s"));
     }
     if text.contains(|c: char| c.is_ascii_alphanumeric()) && text.contains(is_unspaced) {
-        all.push(super::fold::words(text).map(|(_, word)| word).collect::<Vec<_>>().join(" "));
+        all.push(units(text).map(|(_, word)| word).collect::<Vec<_>>().join(" "));
     }
     all.extend(text.strip_suffix('色').filter(|hue| !hue.is_empty()).map(|hue| format!("{hue}的")));
     all.extend(cues::number_word(text).map(String::from));

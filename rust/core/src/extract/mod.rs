@@ -5,17 +5,14 @@
 //! from a value or passes over a word more than a fixed number of times, so time is linear.
 
 mod answers;
-mod chinese;
 mod clauses;
 mod cues;
-mod english;
 mod fold;
 mod mentions;
 mod passing;
 mod pattern;
 mod retraction;
 mod scope;
-mod sense;
 mod stance;
 mod tokens;
 
@@ -24,7 +21,6 @@ use serde::{Deserialize, Serialize};
 
 use crate::slots::full_key;
 pub use answers::refers_back;
-pub(crate) use fold::narrow;
 use mentions::{Finder, Mention};
 pub(crate) use pattern::pattern;
 use stance::{Firmness, Reading};

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use super::fold::is_unspaced;
+use crate::text::is_unspaced;
 
 /// A kind of amount. Each list is divided by spaces.
 pub(super) struct Unit {

@@ -6,7 +6,7 @@ use std::ops::Range;
 
 use regex::Regex;
 
-use super::fold::narrow;
+use crate::text::narrow;
 
 /// A backtracking search starts within one step of bytes, and sees a step before it and a step after.
 const STEP: usize = 1024;

@@ -4,11 +4,12 @@
 //! something else.
 
 use super::clauses::{self, Clause};
-use super::fold::{Folded, words};
+use super::fold::Folded;
 use super::mentions::{Finder, Mention, is_identifier};
 use super::scope::{Verdict, verdict};
-use super::sense::Sense::{self, *};
 use super::{stance, tokens};
+use crate::text::Sense::{self, *};
+use crate::text::units;
 
 /// A retraction opens its message, so only this many bytes are read for one.
 const OPENING: usize = 96;
@@ -94,7 +95,7 @@ fn withdrawal(senses: &[Sense], rethought: bool, is_all: bool) -> Option<Withdra
 fn offers(asked: &str) -> bool {
     let question = asked.split_inclusive(['.', '。', '!', '?']).rfind(|sentence| sentence.ends_with('?'));
     question.is_some_and(|question| {
-        !words(question).any(|(_, word)| OPEN_WORDS.contains(&word))
+        !units(question).any(|(_, word)| OPEN_WORDS.contains(&word))
             && !OPEN_CHINESE.iter().any(|word| question.contains(word))
     })
 }

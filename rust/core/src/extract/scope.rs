@@ -3,7 +3,7 @@
 //! A negator rejects a value through wanting, being or judging ("don't want black"), and not through an event
 //! ("haven't received the black one").
 
-use super::sense::Sense::{self, *};
+use crate::text::Sense::{self, *};
 
 /// Past this many unknown words, nobody can tell whether a negator reaches a value.
 pub(super) const FAR: usize = 4;

@@ -7,7 +7,7 @@ use super::clauses::{Clause, Group};
 use super::mentions::Mention;
 use super::passing::Bound;
 use super::scope::{FAR, Lead, Verdict, verdict};
-use super::sense::Sense::{self, *};
+use crate::text::Sense::{self, *};
 
 /// Which of two values for one slot is meant: "I ordered black and got red" asks for black.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]

@@ -133,7 +133,7 @@ impl<'a> Plain<'a> {
                 }
                 _ => (c, c.len_utf8()),
             };
-            let c = crate::extract::narrow(c);
+            let c = crate::text::narrow(c);
             text.push(c);
             at += length;
             if c.len_utf8() != length {

@@ -6,8 +6,7 @@
 use std::sync::Arc;
 
 use super::search::Search;
-use super::terms::terms;
-use crate::text::{Cues, Passage, Speaker, is_question, words};
+use crate::text::{Cues, Passage, Speaker, is_question, terms, words};
 
 /// Each run is this many times the size of the next, or is too small for that to matter.
 const GROWTH: usize = 8;
@@ -151,7 +150,7 @@ mod tests {
         let (mut index, len) = (Index::default(), 2 * RUN_MESSAGES + 5);
         for number in 0..len {
             let text = if number % 7 == 0 { "parcel parcel depot" } else { "depot" };
-            index.push(&Passage { index: number, turn: 0, speaker: Speaker::User, text: text.into() });
+            index.push(&Passage { index: number, turn: 0, speaker: Speaker::User, name: None, text: text.into() });
         }
         let mut key = 0;
         terms("parcel", |term| key = term.key);

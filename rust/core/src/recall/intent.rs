@@ -2,7 +2,7 @@
 //!
 //! A note is paid for on every later turn and brings the next compaction nearer, so most turns must get none.
 
-use crate::text::{Cues, Shape, words};
+use crate::text::{Cues, WordKind, words};
 
 /// Only this many bytes at each end of a long message are read: a question stands before or after what is pasted.
 const LONGEST: usize = 600;
@@ -33,12 +33,12 @@ impl Intent {
         let (mut cues, mut names, mut converses, mut length, mut end) = (Cues::NONE, false, false, 0, 0);
         for word in words(query) {
             let opens_sentence = end == 0 || query[end..word.start].contains(['.', '?', '!']);
-            let is_capitalized = word.shape == Shape::Capitalized && !opens_sentence;
+            let is_capitalized = word.kind == WordKind::Capitalized && !opens_sentence;
             names |= (is_capitalized || word.text.ends_with("'s")) && !word.cues.has(Cues::FILLER);
             converses |= ["you", "i", "i'm", "me"].iter().any(|pronoun| word.text.eq_ignore_ascii_case(pronoun));
             converses |= end == 0 && word.cues.has(Cues::ASSENT | Cues::NEGATION);
             cues |= word.cues;
-            length += if word.shape == Shape::Unspaced { 1 } else { 2 };
+            length += if word.kind == WordKind::Unspaced { 1 } else { 2 };
             end = word.end();
         }
         let asks = cues.has(Cues::QUESTION) || query.contains(['?', '？']);

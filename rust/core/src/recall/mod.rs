@@ -7,7 +7,6 @@ mod index;
 mod intent;
 mod quote;
 mod search;
-mod terms;
 
 pub use index::Index;
 pub use quote::{answers, is_covered, quote};

@@ -5,8 +5,7 @@
 use rustc_hash::FxHashMap;
 
 use super::intent::excerpt;
-use super::terms::terms;
-use crate::text::{Count, Cues, GAP, Passage, Word, clauses, is_line_break, is_question, open_line, words};
+use crate::text::{Count, Cues, GAP, Passage, Word, is_line_break, is_question, open_line, quotable, terms, words};
 
 /// No token is longer in practice, so text of more bytes a token is not worth counting.
 const MOST_BYTES_A_TOKEN: usize = 12;
@@ -87,7 +86,7 @@ pub fn is_covered(query: &str, hit: &Passage, notes: &[&str]) -> bool {
 /// A line of the text that looks like a label is indented, so that nobody can put words in another's mouth.
 fn line(hit: &Passage, text: &str) -> String {
     let mut line = String::new();
-    open_line(&mut line, hit.turn, hit.speaker);
+    open_line(&mut line, hit.turn, hit.speaker, hit.name);
     for (at, part) in text.split_inclusive(is_line_break).enumerate() {
         if at > 0 && part.strip_prefix('#').is_some_and(|rest| rest.starts_with(|c: char| c.is_ascii_digit())) {
             line.push_str("  ");
@@ -99,9 +98,7 @@ fn line(hit: &Passage, text: &str) -> String {
 
 /// The clauses that best match the query, and then those next to the best, within `bytes`.
 fn relevant_part(query: &str, text: &str, bytes: usize) -> Option<String> {
-    let all = clauses(text, &mut Vec::new());
-    let spans: Vec<_> =
-        all.chunk_by(|_, next| next.leans).map(|unit| unit[0].span.start..unit[unit.len() - 1].span.end).collect();
+    let spans = quotable(text);
     let mut holders = FxHashMap::<u32, (f32, Vec<usize>)>::default();
     terms(excerpt(query), |term| holders.entry(term.key).or_default().0 = term.weight);
     for (at, span) in spans.iter().enumerate() {

@@ -6,7 +6,7 @@ use rustc_hash::FxHashMap;
 
 use super::index::{Index, Posting};
 use super::intent::{Intent, excerpt};
-use super::terms::terms;
+use crate::text::terms;
 
 /// A search reads the rarest terms of a query, and the newest postings of each.
 const MOST_TERMS: usize = 12;

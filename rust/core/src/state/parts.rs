@@ -54,7 +54,8 @@ impl Entry {
             Role::Tool => Speaker::Tool,
             Role::System | Role::Developer => Speaker::System,
         };
-        Passage { index, turn: self.turn, speaker, text }
+        let name = self.message.field("name").and_then(|name| name.as_str());
+        Passage { index, turn: self.turn, speaker, name, text }
     }
 }
 

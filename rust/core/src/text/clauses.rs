@@ -1,18 +1,16 @@
 //! Splits text into the smallest pieces that can be quoted alone without changing their meaning.
 //!
-//! A negation or a condition stays with the rest of its sentence, a bare "no" with what it follows, and an item with
-//! its list. JSON is split into runs of members. No clause holds a line break.
+//! A sentence is cut only if it is English or Chinese, and only between clauses that each stand alone. One that has a
+//! negation, a condition, reported speech or a contrast stays whole. JSON is cut into runs of members. No clause holds
+//! a line break, so a sentence of several lines is several clauses that are tied together.
 
 use std::ops::Range;
 
-use super::leaning::{is_cue, lean_ahead, lean_back};
-use super::{Cues, Shape, Word, is_line_break, words};
+use super::negation::{dismisses, drop_idle_negations, names_nothing};
+use super::{Cues, Language, Word, WordKind, cues_of, is_line_break, is_question, words};
 
-/// Text with no punctuation is cut at about this many bytes.
-pub(super) const LONGEST: usize = 320;
-/// How many words a negation is taken to reach when such a cut has to be made.
-pub(super) const REACH: usize = 12;
-const SUBJECTS: [&str; 10] = ["I", "I'm", "I'd", "I'll", "I've", "we", "we'll", "you", "you'll", "please"];
+/// A sentence that may be cut but has no punctuation is cut at about this many bytes.
+const LONGEST: usize = 320;
 
 #[derive(Clone, Debug)]
 pub struct Clause {
@@ -21,10 +19,12 @@ pub struct Clause {
     /// Its positions in the list of words.
     pub words: Range<usize>,
     pub cues: Cues,
-    /// Whether it ends with a question mark.
+    /// Whether it is a question.
     pub asks: bool,
-    /// Whether it means something else, or nothing, without the clause before it.
-    pub leans: bool,
+    /// Whether its sentence began in the clause before it.
+    pub continues: bool,
+    /// Whether it and the clause before it may only be quoted together.
+    pub tied: bool,
     /// Whether any word is more than grammar or courtesy.
     pub has_content: bool,
     /// Whether it refuses or takes back something that it does not name.
@@ -34,163 +34,158 @@ pub struct Clause {
 impl Clause {
     /// Whether it has a subject of its own. `list` has the words of its text.
     pub fn names(&self, list: &[Word]) -> bool {
-        self.has_content && !self.dismisses && !list[self.words.clone()].iter().all(is_cue)
+        self.has_content && !self.dismisses && !list[self.words.clone()].iter().all(names_nothing)
     }
 }
 
-#[derive(Clone, Copy, PartialEq, PartialOrd)]
-enum Pause {
-    Comma,
-    Sentence,
-    /// A line break, or a cut that keeps a clause short.
-    Hard,
+/// The byte ranges of the sentences of `text`.
+pub fn sentences(text: &str) -> Vec<Range<usize>> {
+    spans(text, |next| next.continues)
 }
 
-/// Replaces `list` with the words of `text`, a courtesy such as "no problem" having lost its negation.
-pub fn read<'a>(text: &'a str, list: &mut Vec<Word<'a>>) {
+/// The smallest byte ranges of `text` that can be quoted alone. One may be part of a sentence, or several sentences.
+pub fn quotable(text: &str) -> Vec<Range<usize>> {
+    spans(text, |next| next.tied)
+}
+
+fn spans(text: &str, joins: impl Fn(&Clause) -> bool) -> Vec<Range<usize>> {
+    let all = clauses(text, &mut Vec::new());
+    all.chunk_by(|_, next| joins(next)).map(|run| run[0].span.start..run[run.len() - 1].span.end).collect()
+}
+
+/// The clauses of `text`. Its words replace those in `list`, as [`super::read`] gives them.
+pub fn clauses<'a>(text: &'a str, list: &mut Vec<Word<'a>>) -> Vec<Clause> {
     list.clear();
     list.extend(words(text));
-    for at in 1..list.len() {
-        if list[at].cues.has(Cues::SOFTENER) && list[at].start == list[at - 1].end() + 1 {
-            list[at - 1].cues = list[at - 1].cues.without(Cues::NEGATION);
-        }
-    }
-}
-
-/// The positions of the words that a clause denies: those after its negation or, if they say nothing, those before.
-pub fn denied(list: &[Word]) -> Range<usize> {
-    // In "No, make it four" the word answers the turn before.
-    let is_interjection = |at: usize| at == 0 && list.get(1).is_some_and(|next| next.start > list[0].end() + 1);
-    let Some(at) = (0..list.len()).find(|&at| list[at].cues.has(Cues::NEGATION) && !is_interjection(at)) else {
-        return 0..0;
-    };
-    let has_content = |words: &[Word]| words.iter().any(|word| !word.is_plain());
-    if has_content(&list[at + 1..]) || !has_content(&list[..at]) { at + 1..list.len() } else { 0..at }
-}
-
-/// The clauses of `text`, whose words replace those in `list`.
-pub fn clauses<'a>(text: &'a str, list: &mut Vec<Word<'a>>) -> Vec<Clause> {
-    read(text, list);
-    let mut found: Vec<Clause> = Vec::new();
-    let mut before = Pause::Hard;
-    // Where each sentence starts in `found`.
-    let mut sentences = Vec::new();
-    for (mut piece, after) in pieces(text, list) {
-        if before > Pause::Comma {
-            sentences.push(found.len());
-        }
-        match found.last_mut() {
-            Some(last) if before == Pause::Comma && belongs(last, &piece, list) => {
-                if piece.span.end - last.span.start <= LONGEST {
-                    last.span.end = piece.span.end;
-                    last.words.end = piece.words.end;
-                    last.cues |= piece.cues;
-                    last.asks = piece.asks;
-                    last.has_content |= piece.has_content;
-                } else {
-                    piece.leans = (last.cues | piece.cues).has(Cues::NEGATION);
-                    found.push(piece);
-                }
-            }
-            _ => found.push(piece),
-        }
-        before = after;
-    }
-    if found.iter().any(|clause| clause.cues.has(Cues::NEGATION | Cues::RETRACTION)) {
-        sentences.push(found.len());
-        lean_back(&mut found, &sentences, list);
-        lean_ahead(&mut found, &sentences, text);
-    }
-    found
-}
-
-/// Whether `next`, which follows a comma, has to stay with `last`.
-fn belongs(last: &Clause, next: &Clause, list: &[Word]) -> bool {
-    let governs = last.cues.has(Cues::NEGATION | Cues::CONDITION);
-    let qualifies = next.cues.has(Cues::CONDITION) || (next.cues.has(Cues::NEGATION) && last.has_content);
-    let is_fragment = list[next.words.clone()].iter().all(|word| word.shape != Shape::Unspaced)
-        && next.words.len() <= 3
-        && next.has_content;
-    governs || qualifies || (last.has_content && is_fragment)
-}
-
-/// The runs of words between pauses, each with the pause that ends it.
-fn pieces(text: &str, list: &[Word]) -> Vec<(Clause, Pause)> {
     let opening = text.trim_start();
     let is_json = opening.starts_with(['{', '[']) && opening[1..].trim_start().starts_with(['"', '{', '[']);
-    let mut found = Vec::new();
-    let Some(head) = list.first() else { return found };
-    let mut start = head.start - lead(&text[..head.start]);
-    let (mut first, mut cues, mut has_content, mut negated_until) = (0, Cues::NONE, false, 0);
-    for (at, word) in list.iter().enumerate() {
-        cues |= word.cues;
-        has_content |= !word.is_plain();
-        if word.cues.has(Cues::NEGATION) {
-            negated_until = at + REACH;
+    let (mut found, mut cuts) = (Vec::<Clause>::new(), Vec::new());
+    for sentence in super::sentences::split(text, list) {
+        cuts.clear();
+        cuts.push((0, false));
+        find_cuts(text, &list[sentence.clone()], is_json, &mut cuts);
+        drop_idle_negations(text, &mut list[sentence.clone()]);
+        for (number, &(first, tied)) in cuts.iter().enumerate() {
+            let words = sentence.start + first..cuts.get(number + 1).map_or(sentence.end, |cut| sentence.start + cut.0);
+            let own = &list[words.clone()];
+            let (start, end) = (own[0].start, own[own.len() - 1].end());
+            let before = &text[found.last().map_or(0, |last| last.span.end)..start];
+            let after = &text[end..list.get(words.end).map_or(text.len(), |next| next.start)];
+            let span = start - opening_marks(before)..end + closing_marks(after);
+            let (cues, asks) = (cues_of(own), is_question(&text[span.clone()]));
+            let (has_content, dismisses) = (own.iter().any(|word| !word.is_plain()), !asks && dismisses(own));
+            found.push(Clause { span, words, cues, asks, continues: number > 0, tied, has_content, dismisses });
         }
-        let next = list.get(at + 1);
-        let gap = &text[word.end()..next.map_or(text.len(), |next| next.start)];
-        let length = word.end() - start;
-        let pause = match next {
-            None => Some(Pause::Hard),
-            Some(_) if gap.len() > LONGEST || length > 2 * LONGEST => Some(Pause::Hard),
-            Some(next) if length > LONGEST && at >= negated_until && !next.cues.has(Cues::NEGATION) => {
-                Some(Pause::Hard)
-            }
-            Some(next) if gap == " " && has_content && !is_json && opens_clause(next, list.get(at + 2)) => {
-                Some(Pause::Comma)
-            }
-            Some(_) if gap.is_empty() || gap == " " => None,
-            Some(_) if gap.contains(is_line_break) => Some(Pause::Hard),
-            Some(_) if is_json => (gap.contains(['}', ']'])
-                || (length > LONGEST / 2 && gap.contains(", \"") | gap.contains(",\"")))
-            .then_some(Pause::Hard),
-            Some(next) => pause(word, gap, next, at == first),
-        };
-        if let Some(pause) = pause {
-            let tail = trail(gap);
-            let asks = gap[..tail].contains(['?', '？']);
-            let (span, words) = (start..word.end() + tail, first..at + 1);
-            found.push((Clause { span, words, cues, asks, leans: false, has_content, dismisses: false }, pause));
-            start = word.end() + gap.len() - lead(&gap[tail..]);
-            (first, cues, has_content) = (at + 1, Cues::NONE, false);
-        }
+    }
+    if !is_json {
+        super::ties::tie_sentences(&mut found, text, list);
     }
     found
 }
 
-/// Whether a conjunction is followed by a new subject, as in "and their address is".
-fn opens_clause(conjunction: &Word, next: Option<&Word>) -> bool {
-    let is_subject = |word: &Word| word.cues.has(Cues::POINTER) || SUBJECTS.contains(&word.text);
-    matches!(conjunction.text, "and" | "but" | "so") && next.is_some_and(is_subject)
+/// Adds the position of each word of a sentence that starts a new clause, and whether that clause is tied.
+fn find_cuts(text: &str, own: &[Word], is_json: bool, cuts: &mut Vec<(usize, bool)>) {
+    let gap = |at: usize| &text[own[at - 1].end()..own[at].start];
+    let is_pause = |at: usize| match gap(at) {
+        "" => false,
+        " " => matches!(own[at].text, "and" | "so") && own.get(at + 1).is_some_and(|next| next.cues.has(Cues::OPENER)),
+        gap => matches!(gap, ", " | "; " | "，" | "；") || gap == "," && own[at].kind == WordKind::Unspaced,
+    };
+    let mut freedom = None;
+    let mut first = 0;
+    for at in 1..own.len() {
+        let (gap, length) = (gap(at), own[at].start - own[first].start);
+        let mut freedom = || *freedom.get_or_insert_with(|| freedom_of(text, own));
+        let cut = if gap.len() <= 1 && length <= LONGEST && !gap.contains(is_line_break) && !is_pause(at) {
+            None
+        } else if gap.contains(is_line_break) {
+            Some(!is_json)
+        } else if is_json {
+            let is_member = gap.contains(", \"") || gap.contains(",\"");
+            (gap.contains(['}', ']']) || length > LONGEST / 2 && is_member || length > 2 * LONGEST).then_some(false)
+        } else if is_pause(at) && freedom() != Freedom::Whole {
+            let end = (at + 1..own.len()).find(|&next| is_pause(next)).unwrap_or(own.len());
+            let asks = end == own.len() && text[own[end - 1].end()..].starts_with(['?', '？']);
+            let is_greeting = first == 0 && is_courtesy(&own[..at]);
+            (is_greeting || freedom() == Freedom::Clauses && stand_alone(&own[first..at], &own[at..end], asks))
+                .then_some(false)
+        } else {
+            (length > LONGEST && freedom() == Freedom::Clauses).then_some(false)
+        };
+        if let Some(tied) = cut {
+            cuts.push((at, tied));
+            first = at;
+        }
+    }
 }
 
-fn pause(word: &Word, gap: &str, next: &Word, is_alone: bool) -> Option<Pause> {
-    let spaced = gap.contains(' ');
-    let is_title = word.shape == Shape::Capitalized && word.text.len() <= 3 && word.cues == Cues::NONE;
-    let is_list_number = is_alone && word.shape == Shape::Number && word.text.len() <= 2;
-    let abbreviates = is_title || is_list_number || (word.text.len() == 1 && word.shape == Shape::Lower);
-    if gap.contains(['。', '！', '？', '；', '!', '?', ';'])
-        && (spaced || !gap.is_ascii() || next.shape == Shape::Unspaced)
-        || (gap.contains('.') && spaced && !abbreviates)
+/// Where a sentence may be cut.
+#[derive(Clone, Copy, PartialEq)]
+enum Freedom {
+    Whole,
+    /// Only after an opening courtesy: "Thanks, I do not want it".
+    Greeting,
+    Clauses,
+}
+
+fn freedom_of(text: &str, own: &[Word]) -> Freedom {
+    // Text in a language with no lists is read as English or Chinese, but has few of their words.
+    let is_han = |word: &&Word| word.text.starts_with(|c| matches!(c, '\u{3400}'..='\u{9fff}'));
+    let known = own.iter().filter(|word| word.text.len() > 2 && word.cues != Cues::NONE || is_han(word)).count();
+    let cues = cues_of(own);
+    let is_quoting = text[own[0].start..own[own.len() - 1].end()].contains(['"', '“', '「']);
+    let is_at_edge = |at: usize| {
+        let touches =
+            |at: usize| (1..own.len()).contains(&at) && matches!(&text[own[at - 1].end()..own[at].start], "" | " ");
+        !touches(at) || !touches(at + 1) || !touches(at - 1)
+    };
+    let is_qualified = || (0..own.len()).any(|at| own[at].cues.has(Cues::QUALIFIER) && is_at_edge(at));
+    if 5 * known < own.len()
+        || own.iter().any(|word| !word.language.has_rules())
+        || cues.has(Cues::REPORT)
+        || is_quoting
     {
-        Some(Pause::Sentence)
-    } else if gap.contains('，') || (gap.contains(',') && spaced != (next.shape == Shape::Unspaced)) {
-        Some(Pause::Comma)
+        Freedom::Whole
+    } else if cues.has(Cues::NEGATION | Cues::CONDITION | Cues::CONTRAST | Cues::RETRACTION) || is_qualified() {
+        Freedom::Greeting
     } else {
-        None
+        Freedom::Clauses
     }
+}
+
+/// Whether some words only greet, thank or agree.
+fn is_courtesy(own: &[Word]) -> bool {
+    let meaningful = Cues::NEGATION | Cues::CONDITION | Cues::CONTRAST | Cues::QUALIFIER | Cues::SPEAKER | Cues::MINE;
+    own.len() <= 6 && own.iter().all(|word| word.cues.has(Cues::FILLER) && !word.cues.has(meaningful | Cues::POINTER))
+}
+
+/// Whether the words on both sides of a pause mean the same apart. `asks` says that a question mark follows `right`.
+fn stand_alone(left: &[Word], right: &[Word], asks: bool) -> bool {
+    let opens = |own: &[Word]| {
+        let mut rest = own.iter().skip_while(|word| matches!(word.text, "and" | "so"));
+        own.len() > 3 && rest.next().is_some_and(|word| word.cues.has(Cues::OPENER))
+    };
+    if is_courtesy(right) {
+        // Without its "right?" a question would read as a statement.
+        return !asks;
+    }
+    let is_chinese = |own: &[Word]| own.iter().any(|word| word.language == Language::Chinese);
+    is_chinese(left) && is_chinese(right) || opens(left) && opens(right)
 }
 
 /// The length of the marks at the start of a gap that close the clause before it.
-fn trail(gap: &str) -> usize {
-    let closes = |c: &char| !c.is_whitespace() && !"“‘（《「【([{$¥￥€£#".contains(*c);
-    gap.chars().take(6).take_while(closes).map(char::len_utf8).sum()
+fn closing_marks(gap: &str) -> usize {
+    // French puts a space before these.
+    let space = usize::from(gap.starts_with(" ?") || gap.starts_with(" !"));
+    let closes = |c: &char| !c.is_whitespace() && !"“‘（《「【([{$¥￥€£#¿¡".contains(*c);
+    // A sign after an amount belongs to it: "50 €".
+    let sign = [" €", "€", " %", " $", " £"].into_iter().find(|sign| gap.starts_with(sign)).map_or(space, str::len);
+    sign + gap[sign..].chars().take(6).take_while(closes).map(char::len_utf8).sum::<usize>()
 }
 
 /// The length of the marks at the end of a gap that open the clause after it: a quote, a sign or a bullet.
-fn lead(gap: &str) -> usize {
-    let bullet = ["- ", "* ", "• "].into_iter().find(|bullet| gap.ends_with(bullet));
+fn opening_marks(gap: &str) -> usize {
+    let bullet = ["- ", "* ", "• ", "> "].into_iter().find(|bullet| gap.ends_with(bullet));
     bullet.map_or_else(
         || gap.chars().rev().take(6).take_while(|c| !c.is_whitespace()).map(char::len_utf8).sum(),
         str::len,

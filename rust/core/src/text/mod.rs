@@ -1,12 +1,17 @@
-//! Reads conversation text as words and clauses, for the summary and for recall.
+//! The one reading of language: words, sentences, negation and quotation, for the extractor, the summary, the guard
+//! and recall.
 //!
-//! Everything here is linear in the text and needs no model. Cue words are known in English and Chinese; any other
-//! language is still split into words and clauses.
+//! Everything here is linear in the text and needs no model. The closed classes of words are known in English, Chinese,
+//! German, Spanish, French and Japanese. Any other language is still split into words and sentences.
 
+mod chars;
 mod clauses;
-mod leaning;
+mod language;
 mod lexicon;
-mod traditional;
+mod negation;
+mod sentences;
+mod terms;
+mod ties;
 mod words;
 
 use std::borrow::Cow;
@@ -14,11 +19,13 @@ use std::fmt::Write;
 
 use serde::{Deserialize, Serialize};
 
-pub use clauses::{Clause, clauses, denied, read};
-pub use leaning::{dismisses, is_cue};
-pub use lexicon::Cues;
-pub use traditional::traditional;
-pub use words::{Shape, Word, fold, hash, pair, words};
+pub use chars::{fold, hash, is_line_break, is_spelled, is_unspaced, narrow, pair, units};
+pub use clauses::{Clause, clauses, quotable, sentences};
+pub use language::Language;
+pub use lexicon::{Cues, Sense, phrase};
+pub use negation::{denied, dismisses, names_nothing, read};
+pub use terms::terms;
+pub use words::{Word, WordKind, cues_of, words};
 
 /// Counts tokens with the model's tokenizer, which costs far more than anything else here.
 pub type Count<'a> = &'a dyn Fn(&str) -> usize;
@@ -42,14 +49,22 @@ pub struct Passage<'a> {
     pub index: usize,
     pub turn: u32,
     pub speaker: Speaker,
+    /// The message's `name`, which tells the speakers of a group chat apart.
+    pub name: Option<&'a str>,
     pub text: Cow<'a, str>,
 }
 
 /// Stands where text was left out of a quotation.
 pub const GAP: &str = " … ";
 
-/// Starts a line of quoted text: `#3 user: `.
-pub fn open_line(out: &mut String, turn: u32, speaker: Speaker) {
+/// A label shows at most this many characters of a name.
+const LONGEST_NAME: usize = 40;
+
+/// Starts a line of quoted text with its label: `#3 user: `, or `#3 user (Ann): ` for a speaker with a name.
+///
+/// Users choose their names. So the role always comes first, and any character that could end the label or the line is
+/// written as `_`.
+pub fn open_line(out: &mut String, turn: u32, speaker: Speaker, name: Option<&str>) {
     let role = match speaker {
         Speaker::User => "user",
         Speaker::Assistant => "assistant",
@@ -60,14 +75,22 @@ pub fn open_line(out: &mut String, turn: u32, speaker: Speaker) {
         out.push('\n');
     }
     // Writing to a string cannot fail.
-    let _ = write!(out, "#{turn} {role}: ");
+    let _ = write!(out, "#{turn} {role}");
+    if let Some(name) = name.map(str::trim).filter(|name| !name.is_empty()) {
+        let safe = |c: char| if c.is_alphanumeric() || " -.'@".contains(c) { c } else { '_' };
+        let _ = write!(out, " ({})", name.chars().take(LONGEST_NAME).map(safe).collect::<String>());
+    }
+    out.push_str(": ");
 }
 
-pub fn is_line_break(c: char) -> bool {
-    matches!(c, '\n' | '\r' | '\u{b}' | '\u{c}' | '\u{85}' | '\u{2028}' | '\u{2029}')
+/// A line without the label that [`open_line`] gave it, if it has one.
+pub fn without_label(line: &str) -> &str {
+    let role = line.strip_prefix('#').unwrap_or_default().trim_start_matches(|c: char| c.is_ascii_digit());
+    let is_label = [" user", " assistant", " tool", " system"].iter().any(|name| role.starts_with(name));
+    line.split_once(": ").filter(|_| is_label).map_or(line, |(_, text)| text)
 }
 
-/// Whether a text ends in a question mark.
+/// Whether a text ends as a question does. Japanese often has only the particle か.
 pub fn is_question(text: &str) -> bool {
-    text.ends_with(['?', '？'])
+    text.ends_with(['?', '？', '؟']) || text.ends_with("か。")
 }

@@ -1,13 +1,21 @@
-//! Splits text into words, ignoring case and full-width forms.
+//! Splits text into words, and gives each the cues that it has in the language of its sentence.
 //!
-//! A code such as `ORD-7731` or `10:30` is one word. Scripts without spaces give one word a character, except for the
-//! entries of the lexicon, which match longest first so that 不错 is not a negation.
+//! Word boundaries are Unicode's, with three changes. A code such as `ORD-7731` or `10:30` is one word. A French
+//! elision (`n'`, `l'`) is a word of its own. Scripts without spaces give one word a character, except for the entries
+//! of the lexicon, which match longest first so that 不错 is not a negation.
 
-use super::lexicon::{Cues, cues};
+use unicode_segmentation::UnicodeSegmentation;
+
+use super::chars::{SEED, hash, is_spelled, is_unspaced, narrow, pair};
+use super::language::{Language, sentence_language, unspaced_language};
+use super::lexicon::{Cues, entry, unspaced_word};
+
+/// The segmenter is shown at most this many bytes for one word, which keeps the time linear on any input.
+const LONGEST: usize = 256;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Shape {
-    Lower,
+pub enum WordKind {
+    Lowercase,
     Capitalized,
     /// A quantity, a date or a time.
     Number,
@@ -22,9 +30,12 @@ pub struct Word<'a> {
     pub text: &'a str,
     /// Its byte offset.
     pub start: usize,
+    /// The same for every case, width and Chinese variant of the word.
     pub hash: u64,
-    pub shape: Shape,
+    pub kind: WordKind,
     pub cues: Cues,
+    /// The language that it was read in.
+    pub language: Language,
 }
 
 impl Word<'_> {
@@ -38,54 +49,19 @@ impl Word<'_> {
     }
 }
 
-pub(super) const SEED: u64 = 0xcbf2_9ce4_8422_2325;
-
-pub(super) fn step(hash: u64, c: char) -> u64 {
-    pair(hash, u64::from(c))
-}
-
-/// The hash of two things in order.
-pub fn pair(first: u64, second: u64) -> u64 {
-    (first.rotate_left(23) ^ second).wrapping_mul(0x9e37_79b9_7f4a_7c15)
-}
-
-pub fn hash(word: &str) -> u64 {
-    word.chars().map(fold).fold(SEED, step)
-}
-
-fn narrow(c: char) -> char {
-    match c {
-        '\u{ff01}'..='\u{ff5e}' => char::from_u32(u32::from(c) - 0xfee0).unwrap_or(c),
-        '’' => '\'',
-        _ => c,
-    }
-}
-
-/// The lower-case, half-width form.
-pub fn fold(c: char) -> char {
-    if c.is_ascii() {
-        c.to_ascii_lowercase()
-    } else if is_unspaced(c) {
-        c
-    } else {
-        narrow(c).to_lowercase().next().unwrap_or(c)
-    }
-}
-
-/// Han, kana, Thai and its neighbours, and Hangul, whose particles join the word before them.
-fn is_unspaced(c: char) -> bool {
-    matches!(c, '\u{3400}'..='\u{9fff}' | '\u{3041}'..='\u{30fa}' | '\u{30fc}' | '\u{ac00}'..='\u{d7a3}'
-        | '\u{e01}'..='\u{eff}' | '\u{1000}'..='\u{109f}' | '\u{1780}'..='\u{17d3}' | '\u{f900}'..='\u{faff}'
-        | '\u{20000}'..='\u{323af}')
-}
-
-#[inline]
-fn is_spelled(c: char) -> bool {
-    c.is_ascii_alphanumeric() || (!c.is_ascii() && !is_unspaced(c) && c.is_alphanumeric())
+/// All the cues that some words have.
+pub fn cues_of(words: &[Word]) -> Cues {
+    words.iter().fold(Cues::NONE, |cues, word| cues | word.cues)
 }
 
 pub fn words(text: &str) -> impl Iterator<Item = Word<'_>> {
-    Words { text, at: 0, plain_until: 0 }
+    Words { text, at: 0, plain_until: 0, language: Language::English, decided_until: 0, unspaced: None }
+}
+
+/// The words of a text without their cues, for the code that decides which language's cues apply.
+pub(super) fn spellings(text: &str) -> impl Iterator<Item = Word<'_>> {
+    let unspaced = Some(Language::Chinese);
+    Words { text, at: 0, plain_until: 0, language: Language::English, decided_until: usize::MAX, unspaced }
 }
 
 struct Words<'a> {
@@ -93,102 +69,126 @@ struct Words<'a> {
     at: usize,
     /// The end of a joined run that proved to be no code, so that `a-b-c-…` is not scanned once for each part.
     plain_until: usize,
+    /// The language of spelled words, and the end of the last sentence that it was decided for.
+    language: Language,
+    decided_until: usize,
+    /// The language of unspaced words, once there has been one.
+    unspaced: Option<Language>,
 }
 
 impl<'a> Iterator for Words<'a> {
     type Item = Word<'a>;
 
     fn next(&mut self) -> Option<Word<'a>> {
-        if let Some(word) = self.simple() {
-            self.at = word.end();
-            return Some(word);
+        let bytes = self.text.as_bytes();
+        let mut start = self.at;
+        while bytes.get(start).is_some_and(|byte| byte.is_ascii() && !byte.is_ascii_alphanumeric()) {
+            start += 1;
         }
-        let (skipped, first) = self.text[self.at..].char_indices().find(|&(_, c)| is_spelled(c) || is_unspaced(c))?;
-        let start = self.at + skipped;
-        let word = if is_unspaced(first) { self.unspaced(start, first) } else { self.spelled(start, first) };
+        let word = match ascii_word(&bytes[start..]) {
+            Some((length, hash)) if bytes[start].is_ascii_uppercase() => {
+                self.spelled(start, length, hash, WordKind::Capitalized)
+            }
+            Some((length, hash)) => self.spelled(start, length, hash, WordKind::Lowercase),
+            None => self.any_word(start)?,
+        };
         self.at = word.end();
         Some(word)
     }
 }
 
+/// The length and hash of a word of ASCII letters that nothing joins to more. Most words are, and skip the segmenter.
+#[inline]
+fn ascii_word(bytes: &[u8]) -> Option<(usize, u64)> {
+    let (mut end, mut hash) = (0, SEED);
+    while let Some(letter) = bytes.get(end).filter(|byte| byte.is_ascii_alphabetic()) {
+        (end, hash) = (end + 1, pair(hash, u64::from(letter.to_ascii_lowercase())));
+    }
+    let goes_on = match bytes[end..] {
+        [b'-' | b'_' | b'.' | b'/' | b'@' | b'\'', next, ..] => next.is_ascii_alphanumeric() || !next.is_ascii(),
+        [next, ..] => next.is_ascii_digit() || !next.is_ascii(),
+        [] => false,
+    };
+    (end > 0 && !goes_on).then_some((end, hash))
+}
+
 impl<'a> Words<'a> {
-    /// Most English words, read in one pass: ASCII letters that nothing joins to more.
-    fn simple(&self) -> Option<Word<'a>> {
-        let bytes = self.text.as_bytes();
-        let start = self.at + usize::from(bytes.get(self.at) == Some(&b' '));
-        let (mut end, mut hash) = (start, SEED);
-        while let Some(letter) = bytes.get(end).filter(|byte| byte.is_ascii_alphabetic()) {
-            (end, hash) = (end + 1, pair(hash, u64::from(letter.to_ascii_lowercase())));
-        }
-        if end == start || !matches!(bytes[end..], [] | [b' ' | b',' | b'?' | b'!', ..] | [b'.'] | [b'.', b' ', ..]) {
-            return None;
-        }
-        let shape = if bytes[start].is_ascii_uppercase() { Shape::Capitalized } else { Shape::Lower };
-        Some(Word { text: &self.text[start..end], start, hash, shape, cues: cues(hash) })
-    }
-
-    fn unspaced(&self, start: usize, first: char) -> Word<'a> {
-        let rest = &self.text[start..];
-        let mut found = (first.len_utf8(), step(SEED, first), Cues::NONE);
-        let mut hash = SEED;
-        for (offset, c) in rest.char_indices() {
-            hash = step(hash, c);
-            let cues = cues(hash);
-            if cues.has(Cues::LISTED) {
-                found = (offset + c.len_utf8(), hash, cues);
+    fn any_word(&mut self, from: usize) -> Option<Word<'a>> {
+        let (skipped, first) = self.text[from..].char_indices().find(|&(_, c)| is_unspaced(c) || is_spelled(c))?;
+        let (start, rest) = (from + skipped, &self.text[from + skipped..]);
+        if is_unspaced(first) {
+            let language = *self.unspaced.get_or_insert_with(|| unspaced_language(rest));
+            let (length, hash, mut cues) = unspaced_word(rest, language);
+            // 要不要 and 贵不贵 ask; they do not deny.
+            let repeats = |c: char| c != first && rest[first.len_utf8()..].starts_with(c);
+            if first == '不' && self.text[..start].ends_with(repeats) {
+                cues = Cues::QUESTION | Cues::FILLER;
             }
-            if !cues.has(Cues::PREFIX) {
-                break;
-            }
+            return Some(Word { text: &rest[..length], start, hash, kind: WordKind::Unspaced, cues, language });
         }
-        let (length, hash, mut cues) = found;
-        // 要不要 and 贵不贵 ask; they do not deny.
-        if first == '不'
-            && self.text[..start].chars().next_back().is_some_and(|c| c != first && rest[3..].starts_with(c))
-        {
-            cues = Cues::QUESTION | Cues::FILLER;
-        }
-        Word { text: &rest[..length], start, hash, shape: Shape::Unspaced, cues }
-    }
-
-    fn spelled(&mut self, start: usize, first: char) -> Word<'a> {
-        let rest = &self.text[start..];
-        let mut text = run(rest, |_, c, _| narrow(c) == '\'');
-        let mut shape = if first.is_uppercase() { Shape::Capitalized } else { Shape::Lower };
         if start >= self.plain_until {
-            let followed = rest[text.len()..].starts_with(|c| c != ' ');
-            let joined = if followed { run(rest, joins_code) } else { text };
-            match code_shape(joined) {
-                Some(code) => (text, shape) = (joined, code),
-                None => self.plain_until = start + joined.len(),
+            let joined = joined_run(rest);
+            if let Some(kind) = code_kind(joined) {
+                return Some(self.spelled(start, joined.len(), hash(joined), kind));
             }
+            self.plain_until = start + joined.len();
         }
-        let hash = hash(text);
-        Word { text, start, hash, shape, cues: cues(hash) }
+        let text = plain_word(rest);
+        let kind = if first.is_uppercase() { WordKind::Capitalized } else { WordKind::Lowercase };
+        Some(self.spelled(start, text.len(), hash(text), kind))
+    }
+
+    #[inline]
+    fn spelled(&mut self, start: usize, length: usize, hash: u64, kind: WordKind) -> Word<'a> {
+        let entry = entry(hash);
+        // The language is looked at only when a word hints at another, so English text hardly pays for it.
+        if let Some(entry) = entry.filter(|entry| entry.languages & !self.language.bit() != 0)
+            && start >= self.decided_until
+            && (!entry.is_in(self.language) || kind == WordKind::Capitalized || self.at == 0)
+        {
+            (self.language, self.decided_until) = sentence_language(self.text, start, self.language);
+        }
+        let cues = entry.map_or(Cues::NONE, |entry| entry.cues(self.language));
+        Word { text: &self.text[start..start + length], start, hash, kind, cues, language: self.language }
     }
 }
 
-/// The letters and digits that open `text`, across each single mark that `joins` its two neighbours.
-fn run(text: &str, joins: impl Fn(char, char, char) -> bool) -> &str {
+/// The word that opens `text`, which is no code.
+fn plain_word(text: &str) -> &str {
+    let text = &text[..text.floor_char_boundary(LONGEST)];
+    // Unicode would join "ok.not" and "snake_case", and so hide their words.
+    let ends = |c: char| is_unspaced(c) || c.is_ascii() && !c.is_ascii_alphanumeric() && c != '\'';
+    let run = &text[..text.find(ends).unwrap_or(text.len())];
+    let is_simple = run.chars().all(|c| c < '\u{250}' && c.is_alphabetic());
+    let word = if is_simple { run } else { run.split_word_bounds().next().unwrap_or(run) };
+    match word.split_once(['\'', '’']) {
+        Some((head, tail)) if tail != "s" && is_elided(head) => &word[..word.len() - tail.len()],
+        _ => word,
+    }
+}
+
+fn is_elided(head: &str) -> bool {
+    ["c", "d", "j", "l", "m", "n", "s", "t", "qu"].iter().any(|elided| head.eq_ignore_ascii_case(elided))
+}
+
+/// The letters and digits that open `text`, across each single mark that can stand inside a code.
+fn joined_run(text: &str) -> &str {
     let mut before = ' ';
     for (offset, c) in text.char_indices() {
-        if !is_spelled(c) {
-            let after = text[offset + c.len_utf8()..].chars().next();
-            if !after.is_some_and(|after| is_spelled(after) && joins(before, c, after)) {
-                return &text[..offset];
-            }
+        let joins = |after: char| match c {
+            '-' | '_' | '.' | '/' | '@' | '－' => is_spelled(after),
+            ':' | ',' => before.is_ascii_digit() && after.is_ascii_digit(),
+            _ => false,
+        };
+        if !is_spelled(c) && !text[offset + c.len_utf8()..].starts_with(joins) {
+            return &text[..offset];
         }
         before = c;
     }
     text
 }
 
-fn joins_code(before: char, mark: char, after: char) -> bool {
-    matches!(mark, '-' | '_' | '.' | '/' | '@' | '－')
-        || (matches!(mark, ':' | ',') && before.is_ascii_digit() && after.is_ascii_digit())
-}
-
-fn code_shape(text: &str) -> Option<Shape> {
+fn code_kind(text: &str) -> Option<WordKind> {
     if text.bytes().all(|b| b.is_ascii_alphabetic()) {
         return None;
     }
@@ -202,8 +202,8 @@ fn code_shape(text: &str) -> Option<Shape> {
     }
     let mixed = digits > 0 && (letter_first || capitals > 2) && text.len() > 3;
     if mixed || longest > 4 || digits > 8 || text.contains('@') {
-        Some(Shape::Identifier)
+        Some(WordKind::Identifier)
     } else {
-        (digits > 0).then_some(Shape::Number)
+        (digits > 0).then_some(WordKind::Number)
     }
 }

@@ -1,7 +1,7 @@
-//! What a word or a phrase does in a sentence. The two languages share these senses, and so one grammar.
+//! What a word or a phrase does in a sentence. English and Chinese share these senses, and so one grammar.
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Sense {
+pub enum Sense {
     /// A mention, by its index.
     Value(usize),
     /// A word that the vocabulary does not have, most often a noun or a verb.
@@ -96,6 +96,3 @@ pub(super) enum Sense {
     Stop,
     Query,
 }
-
-/// Phrases divided by `,`, in which `(a|b|)` is a choice, with the senses that each stands for.
-pub(super) type Vocabulary = &'static [(&'static [Sense], &'static str)];

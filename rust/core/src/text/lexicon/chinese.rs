@@ -1,9 +1,52 @@
-//! The Chinese words that bear on a stance. The longest phrase wins, which is how 不好意思 and 特别 negate nothing.
+//! Chinese: the closed classes of words, and the phrases that bear on wanting and refusing.
+//!
+//! The longest entry wins, which is how 不好意思 and 特别 negate nothing. Traditional characters are folded to these.
 
-use super::sense::{Sense::*, Vocabulary};
+use super::Sense::*;
+use super::{Cues, Phrases, Words};
 
 #[rustfmt::skip]
-pub(super) const CHINESE: Vocabulary = &[
+pub const WORDS: Words = &[
+    (Cues::FILLER, "的 了 吗 呢 吧 啊 呀 哦 哈 嘛 啦 呗 喽 哟 哇 么 我 你 您 他 她 们 是 在 有 和 或 也 都 就 还 又
+        很 把 被 给 个 我们 你们 咱们 一个 一下 一些 一家 一点 可以 能够 应该 可能 然后 但是 可是 而且 并且 或者
+        还是 还有 以及 因为 所以 那么 这么 这样 比较 非常 特别 十分 真的 已经 现在 另外 分别 不过 不仅 不但 不管
+        无论 不少 差不多 不久 的话 来说 你好 您好 嗨 哈喽 谢谢 多谢 感谢 谢 再见 拜拜 客气 不客气 不用客气 别客气
+        不用谢 不谢 抱歉 对不起 不好意思 打扰 辛苦 没关系 没事 不急 不着急 别急 别着急 不要紧 唔该 祝 愉快 高兴 乐意
+        荣幸 欢迎 稍等 明白 知道 了解 收到"),
+    (Cues::GENERAL, "去 来 到 看 说 做 用 要 能 会 为 对 好 家 里 下 些 觉得 喜欢 打算 准备 推荐 建议 选择 提供 查询
+        告诉 帮助 帮忙 服务 信息 问题 情况 要求 符合 满足 合适 地方 时候 时间 附近 东西 确认 再 才 太 挺 最 更 得 着
+        过 从 跟 让 点 行 先 完 等 啥 呐 咯 嘞 哒 最好 听说 据说 感觉 看看 看来 正好 顺便 直接 具体 详细 大概 一般
+        主要 反正 毕竟 确实 肯定 实在 到底 终于 同时 之后 以后 最后 接下来 开始 结束 继续 出来 起来 过去 过来 一起
+        自己 大家 有点 有些 左右 之间 名字 名叫 叫做 考虑 介绍 安排 方便 适合 清楚 放心 好好 很多 不到 这次 这边
+        那边 里面 其中 周围 旁边"),
+    (Cues::NEGATION, "不 没 别 勿 甭 没有 不要 不用 不是 不能 不想 不必 不行 无需 无法 并非 从不 绝不 算了 唔 冇"),
+    (Cues::REFUSAL, "拒绝 除了 避免 讨厌 禁止"),
+    (Cues::RETRACTION, "算了 取消 作废 撤回 撤销 收回 反悔 放弃 错了"),
+    (Cues::CHANGE, "其实 改 改成 改为 改到 换 换成 取消 更正 错了"),
+    (Cues::RULE, "必须 务必 千万 只能 始终 永远 过敏 忌口 预算 截止 记住 偏好 禁止 避免 绝不 一定要"),
+    (Cues::LIMIT, "只 只要 只用 最多 最少 至少 超过 以内 以上 以下 上限"),
+    (Cues::CONDITION, "如果 要是 假如 除非 否则 万一 只有 的话"),
+    (Cues::REPORT, "说 讲 称 表示 写道 写着 听说 据说 认为 以为 声称 告诉 问我 让我 叫我"),
+    (Cues::CONTRAST, "但 但是 可是 不过 然而 却 虽然 尽管 而是 否则 除非"),
+    (Cues::QUALIFIER, "后 之后 以后 前 之前 时 时候 等 等到 才 只要 也许 可能 假设 若 比如"),
+    (Cues::REQUEST, "请 麻烦 帮 帮我 给我 我想 我要 推荐 想 找 需要 希望"),
+    (Cues::PROPOSAL, "要 需要 可以 好 行 对 是 麻烦"),
+    (Cues::QUESTION, "吗 呢 什么 啥 哪 哪里 哪儿 哪个 哪些 谁 多少 多久 几 怎么 怎样 怎么样 如何 为什么 是否 能否
+        有没有 请问"),
+    (Cues::EARLIER, "之前 以前 先前 此前 刚才 上次 上回 前面 当时 当初 最初 一开始 最开始 记得 忘了 忘记 来着 说过
+        提过 提到 讲过 聊过 问过 告诉过 我说的 你说的"),
+    (Cues::PAST_TENSE, "曾经"),
+    (Cues::POINTER, "它 它们 他们 他家 她家 这 那 这个 那个 这家 那家 这里 那里 这儿 那儿 这些 那些 该"),
+    (Cues::AHEAD, "这些 以下 下列 如下 下面 这几"),
+    (Cues::SPEAKER, "我 我们 咱们 帮我 给我 我想 我要"),
+    (Cues::MINE, "我的 我们的 我家 我叫"),
+    (Cues::ASSENT, "嗯 好的 好吧 好啊 是的 对的 没错 没问题 不错 当然 太好了"),
+    (Cues::DEFERRAL, "先 暂时 现在 以后"),
+    (Cues::OTHER, "其他 其它 别的"),
+];
+
+#[rustfmt::skip]
+pub const PHRASES: Phrases = &[
     (&[Filler], "的, 地, 得, 个, 一个, 一下, 一点, 点, 些, 件, 双, 款, 码, 号, 色, 杯, 份, 张, 号码, 订单, 订单号,
         单号, 啊, 呀, 哦, 噢, 哈, 嘛, 哎, 唉, 呃, 额, 那, 那么, 把, 将, 在, 请, 麻烦, 麻烦(你|您), 帮我, 帮忙, 替我,
         让我, 对我来说, 谢谢, 唔该, 唔好意思, 嘅, 多谢, 感谢, (你|您)好, 亲, 很, 挺, 真, 真的, 实在, 确实, 特别, 非常, 比较, 最, 更,

@@ -1,9 +1,73 @@
-//! The English words that bear on a stance. The longest phrase wins, which is how "no problem" is not a "no".
+//! English: the closed classes of words, and the phrases that bear on wanting and refusing.
+//!
+//! The longest phrase wins, which is how "no problem" is not a "no".
 
-use super::sense::{Sense::*, Vocabulary};
+use super::Sense::*;
+use super::{Cues, Phrases, Words};
 
 #[rustfmt::skip]
-pub(super) const ENGLISH: Vocabulary = &[
+pub const WORDS: Words = &[
+    (Cues::FILLER, "a an the i me myself you your yours yourself he him his himself she her hers herself we us
+        ourselves itself themselves am is are be been being do does doing done have has having will would shall
+        should can could may might i'm i've i'd i'll you're you've you'd you'll we're we've we'd we'll he's she's
+        they've they'll it'll that'll here's let's let of in on at to for from by with about as into onto over up
+        down out off through during between among and or but so because than then also too very just really quite
+        rather pretty even still yet already ever some any all each every both either such much many more most few
+        lot lots bit something anything everything someone anyone one ones thing things here now own same while
+        though although whether however get gets getting got going gonna wanna anymore anyway hi hello hey dear
+        greetings bye goodbye thanks thank thx cheers welcome sorry apologies apologize appreciate appreciated glad
+        pleasure kindly oh ah um hmm wow well nice wonderful lovely awesome cool amazing excellent enjoy sounds
+        sound seems assist assistance further noted understood gotcha"),
+    (Cues::GENERAL, "go goes went come take make made give see look looking find found search check know think feel
+        say try use help need needs want wants like love wish hope work keep put show tell ask provide offer call
+        called named available possible able interested confirm confirmed details detail information info option
+        options question questions request result results following time day way kind type sort place number new
+        next first last around near located please today moment later soon ready successfully successful happy free
+        best better problem problems worry worries bad doubt wonder matter hesitate rush hurry pressure offence
+        offense argue complain"),
+    (Cues::NEGATION, "no not nope nah never none nothing neither nor without cannot can't cant don't dont doesn't
+        doesnt didn't didnt won't wont wouldn't shouldn't couldn't isn't isnt aren't wasn't weren't haven't hasn't
+        hadn't mustn't needn't ain't"),
+    (Cues::REFUSAL, "avoid except refuse refused decline declined reject rejected hate dislike skip avoids refuses
+        declines rejects hates dislikes disliked excluded unwanted loathe detest"),
+    (Cues::RETRACTION, "scratch scrap strike forget ignore disregard cancel undo withdraw against nevermind mind
+        wrong mistake cancelled canceled withdrew withdrawn"),
+    (Cues::CHANGE, "actually instead change changed switch cancel correction wrong mistake meant"),
+    (Cues::RULE, "must mustn't never always allergic allergy allergies intolerant vegetarian vegan mandatory
+        essential important deadline budget prefer preference remember ensure rule avoid forbidden"),
+    (Cues::LIMIT, "only require requires required requirement limit maximum minimum max least exceed under within"),
+    (Cues::CONDITION, "if unless until otherwise provided whenever"),
+    (Cues::REPORT, "say says said saying tell tells told wrote writes claim claims claimed asked asks suggested
+        suggests insists insisted replied heard reads according thinks thought believes quote"),
+    (Cues::CONTRAST, "but however although though whereas instead otherwise unless except"),
+    (Cues::QUALIFIER, "when once after before while only maybe perhaps suppose supposing assuming imagine pretend
+        hypothetically case long should had were"),
+    (Cues::REQUEST, "please want need let's i'd help wanna looking"),
+    (Cues::PROPOSAL, "shall should like want can may need"),
+    (Cues::QUESTION, "what what's whats when when's where where's who who's whom whose which why how how's"),
+    (Cues::EARLIER, "earlier previously ago recall remember remind mention mentioned said told discussed talked
+        agreed forgot forgotten originally"),
+    (Cues::PAST_TENSE, "did didn't was wasn't were weren't had gave again"),
+    (Cues::POINTER, "it it's its they they're them their theirs this that that's these those there there's"),
+    (Cues::AHEAD, "these following below"),
+    (Cues::SPEAKER, "i i'm i've i'd i'll me we we're we've we'd we'll us"),
+    (Cues::MINE, "my mine our ours"),
+    (Cues::OPENER, "i i'm i've i'd i'll we we'll you you'll you're your my our the it it's its they they're their
+        that that's this there there's is are do does can could would will shall what what's how where please let's"),
+    (Cues::ASSENT, "yes yeah yep yup ok okay sure alright right fine great perfect exactly absolutely certainly
+        definitely indeed good correct works"),
+    (Cues::DEFERRAL, "now yet later moment time today"),
+    (Cues::OTHER, "else other others another different alternative alternatives"),
+    (Cues::FIGURE, "today tonight tomorrow yesterday weekend morning noon afternoon evening midnight monday tuesday
+        wednesday thursday friday saturday sunday january february march april june july august september october
+        november december two three four five six seven eight nine ten eleven twelve thirteen fourteen fifteen
+        sixteen seventeen eighteen nineteen twenty thirty forty fifty sixty seventy eighty ninety hundred thousand
+        million dozen half"),
+    (Cues::ABBREVIATION, "mrs prof dept approx incl vs etc"),
+];
+
+#[rustfmt::skip]
+pub const PHRASES: Phrases = &[
     (&[Filler], "a, an, the, my, mine, our, ours, your, some, one, ones, of, in, on, at, by, as, about, up, there,
         please, pls,
         plz, kindly, just, only, really, very, quite, pretty, definitely, absolutely, certainly, totally, honestly,

@@ -1,4 +1,8 @@
-//! Turns text into index terms: English stems, codes with their parts, and Chinese characters with their pairs.
+//! Turns text into the terms that recall searches by: stems, codes with their parts, and unspaced characters with
+//! their pairs.
+//!
+//! A query is often too short to show its language. So every spelled word gives its English stem, which is the same
+//! wherever the word stands, and a German, Spanish or French word gives the stem of its own language as well.
 
 use std::cell::Cell;
 use std::sync::LazyLock;
@@ -6,10 +10,10 @@ use std::sync::LazyLock;
 use rust_stemmers::{Algorithm, Stemmer};
 use rustc_hash::FxHashMap;
 
-use crate::text::{Cues, Shape, Word, fold, hash, pair, words};
+use super::{Cues, Language, Word, WordKind, fold, hash, pair, words};
 
-/// Longer words are not English, and the stemmer is not linear.
-const LONGEST_STEMMED: usize = 24;
+/// Longer words are data, and the stemmer is not linear.
+const LONGEST_STEMMED: usize = 32;
 
 /// Forms that no suffix rule reaches. A question has "buy" where its answer has "bought".
 const IRREGULAR: &str = "
@@ -30,24 +34,24 @@ static BASE_FORMS: LazyLock<FxHashMap<u64, &str>> = LazyLock::new(|| {
 });
 
 #[derive(Clone, Copy)]
-pub(super) struct Term {
+pub struct Term {
     pub key: u32,
     /// 1 for a word, less for a piece of one.
     pub weight: f32,
 }
 
-pub(super) fn terms(text: &str, mut each: impl FnMut(Term)) {
+pub fn terms(text: &str, mut each: impl FnMut(Term)) {
     let mut emit = |hash: u64, weight| each(Term { key: (hash >> 32) as u32, weight });
     let mut content = words(text).filter(|word| !word.cues.has(Cues::FILLER)).peekable();
     // The unspaced character that touches the current word.
     let mut before = None;
     while let Some(word) = content.next() {
         let weight = if word.cues.has(Cues::GENERAL) { 0.5 } else { 1.0 };
-        match word.shape {
-            Shape::Unspaced => {
-                let goes_on = content.peek().is_some_and(|next| next.shape == word.shape && next.start == word.end());
+        match word.kind {
+            WordKind::Unspaced => {
+                let goes_on = content.peek().is_some_and(|next| next.kind == word.kind && next.start == word.end());
                 let is_alone = before.is_none() && !goes_on && word.text.chars().nth(1).is_none();
-                for own in word.text.chars().map(|c| pair(1, u64::from(c))) {
+                for own in word.text.chars().map(|c| pair(1, u64::from(fold(c)))) {
                     emit(own, if is_alone { weight } else { 0.4 * weight });
                     if let Some(before) = before.replace(own) {
                         emit(pair(before, own), weight);
@@ -55,32 +59,45 @@ pub(super) fn terms(text: &str, mut each: impl FnMut(Term)) {
                 }
                 before = before.filter(|_| goes_on);
             }
-            Shape::Number | Shape::Identifier => {
-                emit(word.hash, if word.shape == Shape::Identifier { 3.0 } else { 1.0 });
+            WordKind::Number | WordKind::Identifier => {
+                emit(word.hash, if word.kind == WordKind::Identifier { 3.0 } else { 1.0 });
                 let parts = word.text.split(['-', '_', '/', '@', '.']);
                 parts
                     .filter(|part| part.len() > 2 && part.len() < word.text.len())
                     .for_each(|part| emit(hash(part), 0.5));
             }
-            Shape::Lower | Shape::Capitalized if word.text.len() > LONGEST_STEMMED => emit(word.hash, 1.0),
-            Shape::Lower | Shape::Capitalized => emit(stem(&word), weight),
+            WordKind::Lowercase | WordKind::Capitalized if word.text.len() > LONGEST_STEMMED => emit(word.hash, 1.0),
+            WordKind::Lowercase | WordKind::Capitalized => {
+                let english = stem(&word, Language::English);
+                let own = if word.language == Language::English { english } else { stem(&word, word.language) };
+                emit(own, weight);
+                if own != english {
+                    emit(english, 0.5 * weight);
+                }
+            }
         }
     }
 }
 
 /// The hash of a word's stem.
-fn stem(word: &Word) -> u64 {
+fn stem(word: &Word, language: Language) -> u64 {
     const PLACES: usize = 2048;
     thread_local! {
         // Stemming costs more than all the rest of indexing, and most words come again.
         static SEEN: Box<[Cell<(u64, u64)>]> = vec![Cell::default(); PLACES].into();
     }
     SEEN.with(|seen| {
-        let place = &seen[(word.hash >> 32) as usize % PLACES];
-        if place.get().0 != word.hash {
+        let key = word.hash ^ (language as u64) << 32;
+        let place = &seen[(key >> 32) as usize % PLACES];
+        if place.get().0 != key {
             let lower: String = word.text.chars().map(fold).collect();
-            let base = BASE_FORMS.get(&word.hash).copied().unwrap_or(&lower);
-            place.set((word.hash, hash(&Stemmer::create(Algorithm::English).stem(base))));
+            let (algorithm, base) = match language {
+                Language::German => (Algorithm::German, &*lower),
+                Language::Spanish => (Algorithm::Spanish, &*lower),
+                Language::French => (Algorithm::French, &*lower),
+                _ => (Algorithm::English, BASE_FORMS.get(&word.hash).copied().unwrap_or(&lower)),
+            };
+            place.set((key, hash(&Stemmer::create(algorithm).stem(base))));
         }
         place.get().1
     })
