@@ -18,6 +18,7 @@ mod prompt;
 mod recall;
 mod settings;
 mod slots;
+mod standing;
 mod state;
 mod tape;
 mod template;
