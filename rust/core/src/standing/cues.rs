@@ -50,12 +50,14 @@ pub const QUOTING: Cues = 1 << 15;
 pub const CHANGE: Cues = 1 << 16;
 /// Something is plainly taken back: "no longer", "forget".
 pub const RETRACT: Cues = 1 << 17;
-const SKIP: Cues = 1 << 18;
-const JOIN: Cues = 1 << 19;
+/// A determiner that picks out one thing. "I need a taxi" is an errand, whereas "I need large print" may be for good.
+pub const INSTANCE: Cues = 1 << 18;
+const SKIP: Cues = 1 << 19;
+const JOIN: Cues = 1 << 20;
 
 /// The names of the classes, in the order of their bits.
 const CLASSES: &str = "self mine state taste lasting rule kin condition errand polite passing past specific talk ask \
-    quoting change retract skip join common";
+    quoting change retract instance skip join common";
 
 /// When a sentence fits two languages equally well, the earlier is taken.
 const FILES: [&str; 10] = [
@@ -149,7 +151,7 @@ impl Lexicon {
         for (language, file) in FILES.iter().enumerate() {
             let mut class = 0;
             for line in file.lines().filter(|line| !line.starts_with('#')) {
-                let (name, phrases) = line.split_once(':').unwrap_or(("", line));
+                let (name, phrases) = line.split_once(": ").unwrap_or(("", line));
                 if !name.is_empty() {
                     let named =
                         CLASSES.split(' ').enumerate().filter(|(_, known)| name.split(' ').any(|name| name == *known));
@@ -275,4 +277,13 @@ pub fn clause_cues(text: &str, sentence: &[Word]) -> Vec<Cues> {
         }
     }
     found
+}
+
+#[test]
+fn every_entry_names_known_classes() {
+    let entries = FILES.iter().flat_map(|file| file.lines()).filter(|line| line.starts_with(char::is_alphabetic));
+    for entry in entries {
+        let names = entry.split_once(": ").map_or(entry, |(names, _)| names);
+        assert!(names.split(' ').all(|name| CLASSES.split(' ').any(|known| known == name)), "{entry}");
+    }
 }

@@ -171,9 +171,9 @@ fn content(text: &str) -> Vec<u32> {
 
 /// Keeps the highest scores that fit.
 fn keep_best(kept: &mut Vec<Statement>, mut room: usize, mut doubtful_room: usize, count: Count) {
-    // A statement scores higher than those that it changes, so it is decided before them.
+    // A statement has to be decided before those that it changes. It scores at least as high, and wins a tie.
     let mut ranked: Vec<_> = kept.iter_mut().collect();
-    ranked.sort_by_key(|statement| Reverse(statement.score));
+    ranked.sort_by_key(|one| Reverse((one.score, if one.changes.is_empty() { 0 } else { one.id })));
     let mut refused = FxHashSet::default();
     for statement in ranked {
         let is_doubtful = statement.score < CONFIDENT;

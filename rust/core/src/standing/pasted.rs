@@ -9,6 +9,9 @@ use std::iter::repeat_n;
 const QUOTES: [(char, char); 9] =
     [('"', '"'), ('`', '`'), ('\'', '\''), ('‘', '’'), ('“', '”'), ('„', '“'), ('«', '»'), ('「', '」'), ('『', '』')];
 
+/// The most bytes that a line can have if it holds both a block and words of the user.
+const LONGEST_SHARED_LINE: usize = 1000;
+
 pub fn hide_pasted(message: &str) -> String {
     let mut own = String::with_capacity(message.len());
     let mut rest = message;
@@ -21,6 +24,8 @@ pub fn hide_pasted(message: &str) -> String {
         } else {
             (if is_prose(line) { line.len() } else { 0 }, line.len())
         };
+        // Searching a long line again after each of its blocks would be quadratic, so the rest of it is hidden too.
+        let end = if line.len() > LONGEST_SHARED_LINE && shown < line.len() { end.max(line.len()) } else { end };
         own.push_str(&rest[..shown]);
         own.extend(repeat_n('\n', end - shown));
         rest = &rest[end..];

@@ -1,21 +1,21 @@
 //! Decides what a new statement does to the earlier ones: it may repeat them, cancel them or change them.
 //!
 //! An earlier statement is dropped only when the new one repeats it or says that it is no longer so. When the new one
-//! only may change it, the new one is linked to it and scores higher, so that it cannot leave first. A link that is
+//! only may change it, the new one is linked to it and takes its score if that is higher. A link that is
 //! made by mistake costs some room, whereas a statement that is dropped by mistake loses a fact.
 //!
 //! Two statements are compared by their content words. A correction that shares no word with any of them is linked to
 //! the turn before it ("scratch that"), or to all of them if it has a subject of its own ("forget my diet").
 
 use super::Statement;
-use super::cues::{ASK, CHANGE, Cues, ERRAND, RETRACT, RULE, SELF};
+use super::cues::{ASK, CHANGE, Cues, ERRAND, RETRACT, RULE, SELF, TALK};
 use super::score::DOUBTFUL;
 use crate::text::words;
 
 /// The most bytes that a remark can have if its only purpose is to correct an earlier one.
 pub const SHORT: usize = 100;
 /// The most bytes that a correction can have if it has no subject of its own.
-const BARE: usize = 21;
+const BARE: usize = 24;
 
 /// Adds a statement with these cues to `kept`, unless it is too weak to keep and changes none of them.
 pub fn add(kept: &mut Vec<Statement>, mut new: Statement, cues: Cues) {
@@ -41,14 +41,17 @@ pub fn add(kept: &mut Vec<Statement>, mut new: Statement, cues: Cues) {
         let (shared, fewer, more) = overlap(old, &new);
         let is_alike = shared > 0 && shared * 2 >= fewer;
         let is_previous = old.turn.saturating_add(1) >= new.turn;
+        // The weaker the sign of a correction, the more words the two have to share.
         if inherited.contains(&old.id)
             || (is_alike && (retracts || (shared * 4 >= more && (changes || !requests))))
             || (corrects && shared > 0)
-            || (corrects && is_previous && (retracts || cues & SELF != 0))
+            || (corrects
+                && is_previous
+                && (retracts || cues & SELF != 0 || (new.text.len() <= BARE && cues & TALK == 0)))
             || (is_unnamed && (is_previous || (new.text.len() > BARE && !requests)))
         {
             new.changes.push(old.id);
-            new.score = new.score.max(old.score.saturating_add(1));
+            new.score = new.score.max(old.score);
         }
     }
     if new.score >= DOUBTFUL {

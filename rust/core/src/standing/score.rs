@@ -1,8 +1,8 @@
 //! Scores the sentences of a user's message by how likely each is to hold for good.
 //!
 //! A clause starts at a neutral score, and each class of cue in it adds or takes away a fixed weight. A sentence scores
-//! as its best clause, less a little for what its other clauses do and for great length. A plain sentence with no cues,
-//! as in a language that has no list, ends up doubtful if the message asks for nothing.
+//! as its best clause, adjusted a little for what its other clauses do and for great length. A sentence with no cues,
+//! as in a language that has no list, is doubtful unless it is a question or part of a long message.
 
 use std::ops::Range;
 
@@ -16,10 +16,13 @@ pub const DOUBTFUL: i32 = 15;
 pub const CONFIDENT: i32 = 50;
 
 const NEUTRAL: i32 = 20;
+/// The weights of the cues that speak for a statement, and of those that speak against one.
 const FOR: [(Cues, i32); 8] =
     [(SELF, 30), (MINE, 12), (STATE, 12), (TASTE, 25), (LASTING, 25), (RULE, 30), (KIN, 12), (CONDITION, 30)];
 const AGAINST: [(Cues, i32); 8] =
-    [(ERRAND, 35), (POLITE, 15), (PASSING, 25), (PAST, 12), (SPECIFIC, 12), (TALK, 35), (ASK, 55), (QUOTING, 10)];
+    [(ERRAND, 12), (POLITE, 15), (PASSING, 25), (PAST, 12), (SPECIFIC, 12), (TALK, 35), (ASK, 55), (QUOTING, 10)];
+/// What an errand loses besides when it is for one thing or one time.
+const ONE_OFF: i32 = 23;
 /// A denial is more often a constraint than an affirmation is.
 const NEGATION: i32 = 12;
 /// A sentence that ends in a colon only introduces what follows.
@@ -55,15 +58,24 @@ pub fn scored(message: &str) -> Vec<Sentence> {
         let lead_in = if all(&whole) & QUOTING != 0 { document_lead_in(message, &own, range.end, words) } else { None };
         let opens_document = lead_in.is_some();
         let (score, cues) = score(&own[range.clone()], lead_in.unwrap_or(whole), is_negative);
-        found.push(Sentence { range, score, cues: if opens_document { cues | ERRAND } else { cues }, is_negative });
+        found.push(Sentence {
+            range,
+            score,
+            cues: if opens_document { cues | ERRAND | INSTANCE } else { cues },
+            is_negative,
+        });
         if opens_document {
             break;
         }
     }
     // In a long request, most of what users say of themselves is background for that request alone.
-    let asks = found.iter().any(|sentence| sentence.cues & (ASK | POLITE | ERRAND | TALK) != 0);
+    let asks = found.iter().any(|sentence| sentence.cues & (ASK | POLITE | TALK) != 0 || is_one_off(sentence.cues));
     let context = if asks { 0 } else { UNPROMPTED } - excess(message.len(), LONG_MESSAGE, 20).min(15);
-    found.iter_mut().for_each(|sentence| sentence.score += context);
+    for sentence in &mut found {
+        // A line with no cue in a long message is more likely part of a listing than a statement.
+        let is_filler = message.len() > LONG_MESSAGE && weight(sentence.cues, &FOR) == 0;
+        sentence.score = if is_filler { 0 } else { sentence.score + context };
+    }
     found
 }
 
@@ -96,10 +108,10 @@ fn score(sentence: &str, mut clauses: Vec<Cues>, is_negative: bool) -> (i32, Cue
         let elsewhere = cues & !clause;
         // An errand with no end is a rule: "Could you always put the conclusion first?"
         let against = if clause & LASTING != 0 { clause & !(ERRAND | POLITE) } else { clause };
-        let own = weight(clause, &FOR) - weight(against, &AGAINST);
-        own + (weight(elsewhere & !(SELF | MINE), &FOR) - weight(elsewhere & !(ASK | POLITE), &AGAINST)) / 4
+        let own = weight(clause, &FOR) - penalty(against);
+        own + (weight(elsewhere & !(SELF | MINE), &FOR) - penalty(elsewhere & !(ASK | POLITE))) / 4
     });
-    let mut score = NEUTRAL + best.max().unwrap_or(-weight(cues, &AGAINST));
+    let mut score = NEUTRAL + best.max().unwrap_or(-penalty(cues));
     if sentence.ends_with([':', '：']) {
         score -= LEAD_IN;
     }
@@ -111,6 +123,14 @@ fn score(sentence: &str, mut clauses: Vec<Cues>, is_negative: bool) -> (i32, Cue
 
 fn all(clauses: &[Cues]) -> Cues {
     clauses.iter().fold(0, |all, cues| all | cues)
+}
+
+fn is_one_off(cues: Cues) -> bool {
+    cues & ERRAND != 0 && cues & (INSTANCE | SPECIFIC | PASSING | QUOTING) != 0
+}
+
+fn penalty(cues: Cues) -> i32 {
+    weight(cues, &AGAINST) + if is_one_off(cues) { ONE_OFF } else { 0 }
 }
 
 fn weight(cues: Cues, weights: &[(Cues, i32)]) -> i32 {

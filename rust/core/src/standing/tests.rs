@@ -211,3 +211,10 @@ fn any_text_gives_ordered_quotations_within_the_limits() {
         }
     }
 }
+
+#[test]
+fn a_chain_of_doubtful_remarks_stays_doubtful() {
+    let remarks: Vec<_> = (0..40).map(|number| format!("Red fox number {number}.")).collect();
+    let kept = after(&remarks.iter().map(String::as_str).collect::<Vec<_>>(), 1000, 1000).kept;
+    assert!(kept.len() > 1 && kept.iter().all(|one| one.score < CONFIDENT));
+}
