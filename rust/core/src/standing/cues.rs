@@ -1,8 +1,8 @@
 //! Finds the grammatical cues of a sentence: who it is about, its tense and mood, and how long it holds.
 //!
-//! Each language has a file in `cues/`. An entry is one or more classes, a colon and phrases separated by commas, and it may go on
-//! in indented lines. In a phrase, `a/b` is either word, `*` is any word or any part of one, `^` is the start of a
-//! clause and `$` is its end. Scripts without spaces are matched a character at a time.
+//! Each language has a file in `cues/`. An entry is one or more classes, a colon and phrases separated by commas, and
+//! it may go on in indented lines. In a phrase, `a/b` is either word, `*` is any word or any part of one, `^` is the
+//! start of a clause and `$` is its end. Scripts without spaces are matched a character at a time.
 //!
 //! The longest phrase at a place wins, so `i want` overrides `i`. Of two that are equally long, the one spelled out
 //! wins over the one with `*`. Three classes are not cues: `skip` words are ignored, `join` words start a new clause,

@@ -1,4 +1,4 @@
-//! Standing statements: what users say of themselves or demand for good, kept after their messages have left the window.
+//! Standing statements: what users say of themselves or demand for good, kept after their messages have left.
 //!
 //! "I'm pregnant" or "never touch the migrations" bears on later requests that share no word with it, so recall cannot
 //! find it and it has to stay in the prompt. The rules are these:
