@@ -42,6 +42,7 @@ mod recall;
 mod session;
 mod settings;
 mod slots;
+mod standing;
 mod state;
 mod template;
 #[cfg(test)]

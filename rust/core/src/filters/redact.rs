@@ -135,7 +135,7 @@ impl<'a> Normalized<'a> {
                 }
                 _ => (c, c.len_utf8()),
             };
-            let c = crate::extract::narrow(c);
+            let c = crate::text::narrow(c);
             text.push(c);
             at += length;
             if c.len_utf8() != length {
