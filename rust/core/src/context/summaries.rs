@@ -42,10 +42,10 @@ impl Draft {
             let settled: Vec<_> = state.slots.entries().filter(is_of_these).collect();
             let mut facts = state.slots.facts();
             facts.retain(|(value, _)| settled.iter().any(|change| change.value == *value));
-            Ok(guard(&engine.redactor.apply(text), &turns, &facts, asked, &|text| engine.count(text)))
+            Ok(guard(&engine.redactor.apply(text), &turns, &[], &facts, asked, &|text| engine.count(text)))
         };
         let (text, outcome) = match text.map(judge).transpose()? {
-            Some(Verdict::Accepted { text, repairs }) => (Some(text.into()), Summarized::Accepted { repairs }),
+            Some(Verdict::Accepted { text, repairs, .. }) => (Some(text.into()), Summarized::Accepted { repairs }),
             Some(Verdict::Empty) => (None, Summarized::Empty),
             Some(Verdict::Oversized) => (None, Summarized::Oversized),
             None => (None, Summarized::Failed),

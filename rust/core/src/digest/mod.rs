@@ -1,11 +1,17 @@
-//! The built-in summary: whole clauses of evicted turns, verbatim and in order.
+//! The built-in summary: quotations from evicted turns, word for word and in order.
 //!
-//! Nothing is reworded, so merging again and again cannot drift; it can only forget. The same input always gives the
-//! same digest.
+//! Nothing is reworded, so merging again and again cannot drift; it can only forget. Each line names its speaker, and
+//! `…` marks every place where part of a sentence, or text between two quotations, was left out. The same input always
+//! gives the same digest.
 
 mod guard;
+mod invented;
+mod quotes;
 mod rank;
-mod replies;
+mod repairs;
+#[cfg(test)]
+mod tests;
+mod worth;
 
 use std::ops::Range;
 
@@ -13,34 +19,45 @@ use serde::{Deserialize, Serialize};
 
 use crate::text::{Count, GAP, Passage, Speaker, open_line};
 pub use guard::{Verdict, guard};
+pub use quotes::is_bare_reply;
 use rank::Pool;
-pub use replies::is_bare_reply;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Digest {
-    kept: Vec<Kept<String>>,
+    /// In the order of the conversation.
+    pub kept: Vec<Quote<String>>,
     /// Real tokens per thousand estimated ones at the last merge, or 0. With it one count is usually enough.
-    scale: u32,
+    pub scale: u32,
 }
 
-/// A clause and where it came from.
+/// A clause and where it came from. Release 1 stored the fields up to `text`.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-struct Kept<T> {
-    index: usize,
-    turn: u32,
-    speaker: Speaker,
+pub struct Quote<T> {
+    /// Its message's position in the session.
+    pub index: usize,
+    pub turn: u32,
+    pub speaker: Speaker,
     /// Its position among the clauses of its message.
-    place: u32,
+    pub place: u32,
     /// Whether it is kept only together with the clause before it.
     #[serde(rename = "leans")]
-    tied: bool,
-    standing: Reception,
-    text: T,
+    pub tied: bool,
+    #[serde(rename = "standing")]
+    pub reception: Reception,
+    pub text: T,
+    /// Its message's `name`.
+    #[serde(default)]
+    pub name: Option<T>,
+    /// Whether its sentence starts before it, and whether it goes on after it.
+    #[serde(default)]
+    pub starts_inside: bool,
+    #[serde(default)]
+    pub ends_inside: bool,
 }
 
-/// What the rest of the exchange made of a clause, which is no longer to be seen at the next merge.
+/// What the rest of the exchange made of a clause. It is stored because that exchange is gone at the next merge.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-enum Reception {
+pub enum Reception {
     /// The user said no to it, or asked for something else.
     #[serde(rename = "d")]
     Declined,
@@ -55,12 +72,16 @@ enum Reception {
     /// It is part of what the user asked for.
     #[serde(rename = "r")]
     Requested,
+    /// It is a question that says nothing about the user, or the answer to one. It can be asked again.
+    #[serde(rename = "l")]
+    Lookup,
 }
 
-impl<T> Kept<T> {
-    fn with<U>(&self, text: U) -> Kept<U> {
-        let Self { index, turn, speaker, place, tied, standing, .. } = *self;
-        Kept { index, turn, speaker, place, tied, standing, text }
+impl<T> Quote<T> {
+    fn map<'a, U>(&'a self, convert: impl Fn(&'a T) -> U) -> Quote<U> {
+        let Self { index, turn, speaker, place, tied, reception, starts_inside, ends_inside, .. } = *self;
+        let (text, name) = (convert(&self.text), self.name.as_ref().map(&convert));
+        Quote { index, turn, speaker, place, tied, reception, text, name, starts_inside, ends_inside }
     }
 }
 
@@ -82,7 +103,7 @@ impl Digest {
             attempts += 1;
             let has_room = attempts == 1 && !choice.is_all && tokens < limit - limit / 16;
             if tokens <= limit && !has_room {
-                let kept = choice.clauses.iter().map(|clause| clause.with(clause.text.to_owned())).collect();
+                let kept = choice.clauses.iter().map(|clause| clause.map(|&text| text.to_owned())).collect();
                 // A little high, because a second count costs more than a few unused tokens.
                 return Self { kept, scale: u32::try_from(scale + scale / 64).unwrap_or(0) };
             }
@@ -107,27 +128,24 @@ impl Digest {
     }
 }
 
-fn render<'a, T: AsRef<str> + 'a>(clauses: impl IntoIterator<Item = &'a Kept<T>>) -> String {
+fn render<'a, T: AsRef<str> + 'a>(quotes: impl IntoIterator<Item = &'a Quote<T>>) -> String {
     let mut out = String::new();
-    let mut last: Option<&Kept<T>> = None;
-    // A comma that leads to nothing is left off.
-    let close = |out: &mut String| out.truncate(out.trim_end_matches([',', '，']).len());
-    for clause in clauses {
-        if last.is_some_and(|last| (last.index, last.place + 1) != (clause.index, clause.place)) {
-            close(&mut out);
+    let mut quotes = quotes.into_iter().peekable();
+    let mut is_line_open = false;
+    while let Some(quote) = quotes.next() {
+        if !is_line_open {
+            open_line(&mut out, quote.turn, quote.speaker, quote.name.as_ref().map(T::as_ref));
+            out.push_str(if quote.starts_inside { GAP.trim_start() } else { "" });
         }
-        match last {
-            Some(last) if last.index == clause.index && last.place + 1 != clause.place => out.push_str(GAP),
-            Some(last) if last.index == clause.index => {
-                if !out.ends_with(['，', '。', '！', '？', '；']) {
-                    out.push(' ');
-                }
-            }
-            _ => open_line(&mut out, clause.turn, clause.speaker, None),
-        }
-        out.push_str(clause.text.as_ref());
-        last = Some(clause);
+        let (text, next) = (quote.text.as_ref(), quotes.peek().filter(|next| next.index == quote.index));
+        // A comma that leads to nothing is left off.
+        let closed = text.trim_end_matches([',', '，']);
+        out.extend(match next {
+            Some(next) if next.place != quote.place + 1 => [closed, GAP],
+            Some(_) => [text, if text.ends_with(['，', '。', '！', '？', '；']) { "" } else { " " }],
+            None => [closed, if quote.ends_inside { GAP.trim_end() } else { "" }],
+        });
+        is_line_open = next.is_some();
     }
-    close(&mut out);
     out
 }

@@ -1,17 +1,17 @@
 //! Decides which clauses are worth their tokens.
 //!
 //! A clause is worth the terms that no better clause has already covered, so repeats and greetings are worth nothing.
-//! Constraints weigh most, then identifiers and confirmed facts, then requests. A term that the user negates, or takes
-//! up again, counts as a new term and outweighs its earlier use.
+//! A term that the user negates, or takes up again, counts as a new term and outweighs its earlier use.
 
 use std::collections::BinaryHeap;
 use std::ops::Range;
 
 use rustc_hash::FxHashMap;
 
-use super::{Kept, Reception, replies};
+use super::{Quote, quotes, worth};
 use crate::text::{
-    Cues, Passage, Speaker, Word, WordKind, clauses, denied, dismisses, is_question, names_nothing, pair, read, words,
+    Cues, Passage, Speaker, Word, WordKind, cues_of, denied, dismisses, hash, is_question, names_nothing, pair, read,
+    words,
 };
 
 /// The estimated tokens of a line's label.
@@ -20,11 +20,7 @@ const LABEL: usize = 6;
 const SUBJECTS: usize = 4;
 /// What a bare "no" and a bare "yes" add to the clause that they are about.
 const REFUSED: f32 = 90.0;
-const AGREED: f32 = 40.0;
-/// A word of more bytes is encoded data, which nobody can read.
-const LONGEST_WORD: usize = 200;
-/// Asks for a yes without a question mark. The first letter is left off to match either case.
-const CONFIRM: [&str; 3] = ["onfirm", "erify", "确认"];
+const AGREED: f32 = 20.0;
 
 /// Clauses that are kept or dropped together.
 struct Unit {
@@ -46,6 +42,7 @@ struct Use {
 struct Term {
     negated: bool,
     superseded: bool,
+
     /// How many units have it, and the last of them counted from 1.
     units: u32,
     last_unit: usize,
@@ -53,7 +50,7 @@ struct Term {
 
 #[derive(Default)]
 pub(super) struct Pool<'a> {
-    clauses: Vec<Kept<&'a str>>,
+    clauses: Vec<Quote<&'a str>>,
     units: Vec<Unit>,
     uses: Vec<Use>,
     terms: Vec<Term>,
@@ -61,18 +58,20 @@ pub(super) struct Pool<'a> {
     ids: FxHashMap<u64, usize>,
     newest_turn: u32,
     /// Whether the last clause added is a constraint.
-    listing: bool,
+    is_constraining: bool,
+    /// Sets the terms of one named user apart from another's, so that neither repeats or overturns the other.
+    salt: u64,
 }
 
 pub(super) struct Choice<'a> {
-    pub clauses: Vec<&'a Kept<&'a str>>,
+    pub clauses: Vec<&'a Quote<&'a str>>,
     pub estimate: usize,
     /// Whether nothing was left out for lack of room.
     pub is_all: bool,
 }
 
 impl<'a> Pool<'a> {
-    pub fn new(kept: &'a [Kept<String>], evicted: &'a [Passage]) -> Self {
+    pub fn new(kept: &'a [Quote<String>], evicted: &'a [Passage]) -> Self {
         let turns = kept.iter().map(|clause| clause.turn).chain(evicted.iter().map(|passage| passage.turn));
         let mut pool = Self { newest_turn: turns.max().unwrap_or(0), ..Self::default() };
         pool.ids.reserve(1024);
@@ -87,42 +86,86 @@ impl<'a> Pool<'a> {
                     pool.add_kept(clause, &mut list);
                 }
             }
-            let reply = evicted.get(at + 1).filter(|next| next.speaker == Speaker::User);
-            pool.add_passage(passage, reply.map_or(Reception::Plain, |reply| reception(passage, reply)), &mut list);
+            let first = pool.clauses.len();
+            let (own, tied_from) = quotes::append(&mut pool.clauses, evicted, at, &mut list);
+            pool.join_from(tied_from);
+            own.into_iter().zip(first..).for_each(|(clause, at)| pool.weigh(at, &list[clause.words]));
         }
         old.for_each(|clause| pool.add_kept(clause, &mut list));
         pool.weigh_terms();
         pool
     }
 
-    fn add_kept(&mut self, clause: &'a Kept<String>, list: &mut Vec<Word<'a>>) {
+    fn add_kept(&mut self, clause: &'a Quote<String>, list: &mut Vec<Word<'a>>) {
         read(&clause.text, list);
-        self.add(clause.with(&clause.text), list);
-    }
-
-    fn add_passage(&mut self, passage: &'a Passage, reception: Reception, list: &mut Vec<Word<'a>>) {
-        let Passage { index, turn, speaker, .. } = *passage;
-        let own = clauses(&passage.text, list);
-        let (start, answering) =
-            replies::subject(&self.clauses, passage, &own, list).unwrap_or((self.clauses.len(), 0));
-        self.join_from(start);
-        let mut is_request = false;
-        for (place, clause) in (0..).zip(own) {
-            is_request |= speaker == Speaker::User && clause.cues.has(Cues::REQUEST);
-            let standing = if is_request { Reception::Requested } else { reception };
-            let (text, tied) = (&passage.text[clause.span], clause.tied || (place as usize) < answering);
-            self.add(Kept { index, turn, speaker, place, tied, standing, text }, &list[clause.words]);
+        // A written summary may have taken the place of what a reply was about.
+        if !clause.tied || self.clauses.last().is_some_and(|last| last.index + 2 >= clause.index) || !dismisses(list) {
+            self.clauses.push(clause.map(String::as_str));
+            self.weigh(self.clauses.len() - 1, list);
         }
     }
 
     /// Makes one unit of the clauses from `start` on.
     fn join_from(&mut self, start: usize) {
-        self.clauses.iter_mut().skip(start + 1).for_each(|clause| clause.tied = true);
         while let Some(last) = self.units.pop_if(|unit| unit.clauses.start > start) {
             if let Some(unit) = self.units.last_mut() {
                 (unit.clauses.end, unit.uses.end) = (last.clauses.end, last.uses.end);
                 unit.cost += last.cost;
             }
+        }
+    }
+
+    /// Puts clause `at`, which has the words in `list`, in a unit and notes its terms.
+    fn weigh(&mut self, at: usize, list: &[Word]) {
+        let (clause, before) = (self.clauses[at], self.clauses[..at].last().copied());
+        let joined = before.filter(|before| clause.tied && before.index + 2 >= clause.index);
+        if joined.is_none() {
+            self.units.push(Unit { clauses: at..at, uses: self.uses.len()..self.uses.len(), cost: 0 });
+        }
+        let (cues, asks) = (cues_of(list), is_question(clause.text));
+        let by_user = matches!(clause.speaker, Speaker::User | Speaker::System);
+        self.salt = clause.name.filter(|_| by_user).map_or(0, hash);
+        let denied = if asks || !cues.has(Cues::NEGATION) { 0..0 } else { denied(list) };
+        let constrains = !asks && (!denied.is_empty() || cues.has(Cues::RULE | Cues::LIMIT | Cues::CHANGE));
+        // The items of a refused list are constraints too.
+        self.is_constraining = by_user && (constrains || joined.is_some() && self.is_constraining);
+        let age = self.newest_turn - clause.turn;
+        let factor = if self.is_constraining { worth::CONSTRAINT } else { worth::factor(&clause, cues, age) };
+        // What a constraint is about is as precious as an identifier, however common its words are.
+        let mut subjects = if self.is_constraining { SUBJECTS } else { 0 };
+        let has_rule = cues.has(Cues::RULE);
+        for (at, word) in list.iter().enumerate() {
+            // Most words are grammar, which counts only where it is capitalized or follows a number.
+            let is_filler = word.cues.has(Cues::FILLER);
+            if is_filler && word.kind != WordKind::Capitalized && (at == 0 || list[at - 1].kind != WordKind::Number) {
+                continue;
+            }
+            let [mut alone, together] = worth::terms(list, at, by_user);
+            let is_subject = has_rule || (denied.contains(&at) && alone.1 > 0.0);
+            if is_subject && subjects > 0 && !is_filler && word.text.len() <= worth::LONGEST_WORD {
+                alone.1 = alone.1.max(if has_rule { 8.0 } else { 4.0 });
+                subjects -= 1;
+            } else if denied.contains(&at) && by_user && !is_filler {
+                alone.1 = alone.1.max(0.5);
+            }
+            // A reference or an address is needed later, whoever gave it and however it was taken.
+            let is_reference = word.kind == WordKind::Identifier && word.text.contains(char::is_alphabetic);
+            if is_reference && clause.speaker != Speaker::Tool {
+                alone.1 *= (6.0 / factor).max(1.0);
+            }
+            for (hash, weight) in [alone, together].into_iter().filter(|&(_, weight)| weight > 0.0) {
+                self.note(hash, weight * factor, by_user, denied.contains(&at));
+            }
+        }
+        if let Some(before) = joined.filter(|_| by_user) {
+            let (refused, is_reply) = (dismisses(list), before.index != clause.index && is_question(before.text));
+            if refused || is_reply && list.iter().all(Word::is_plain) {
+                self.answered(refused, cues.has(Cues::DEFERRAL));
+            }
+        }
+        if let Some(unit) = self.units.last_mut() {
+            (unit.clauses.end, unit.uses.end) = (at + 1, self.uses.len());
+            unit.cost += worth::estimate(clause.text, list) + usize::from(clause.starts_inside || clause.ends_inside);
         }
     }
 
@@ -133,101 +176,15 @@ impl<'a> Pool<'a> {
         let subjects: Vec<u64> = subjects.take(2 * SUBJECTS).map(|word| pair(word.hash, 0)).collect();
         for &hash in &subjects {
             // A yes that overturns a no must not be forgotten before it.
-            let overturns = self.ids.get(&hash).is_some_and(|&id| self.terms[id].negated);
+            let overturns = self.ids.get(&(hash ^ self.salt)).is_some_and(|&id| self.terms[id].negated);
             let weight = if refused && !deferred || overturns && !refused { REFUSED } else { AGREED };
             self.note(hash, weight / subjects.len().max(2) as f32, true, refused);
         }
     }
 
-    fn add(&mut self, clause: Kept<&'a str>, list: &[Word]) {
-        let joins = clause.tied && self.clauses.last().is_some_and(|last| last.index + 2 >= clause.index);
-        // A written summary may have taken the place of what a reply was about.
-        if clause.tied && !joins && dismisses(list) {
-            return;
-        }
-        if !joins {
-            let (at, uses) = (self.clauses.len(), self.uses.len());
-            self.units.push(Unit { clauses: at..at, uses: uses..uses, cost: 0 });
-        }
-        let cues = list.iter().fold(Cues::NONE, |cues, word| cues | word.cues);
-        let by_user = matches!(clause.speaker, Speaker::User | Speaker::System);
-        let asks = is_question(clause.text);
-        let denied = if asks { 0..0 } else { denied(list) };
-        let binds = by_user && !asks && (!denied.is_empty() || cues.has(Cues::RULE | Cues::LIMIT | Cues::CHANGE));
-        // The items of a refused list are constraints too.
-        let binds = binds || by_user && joins && self.listing;
-        self.listing = binds;
-        let factor = if binds { 7.0 } else { self.factor(&clause) };
-        // What a constraint is about is as precious as an identifier, however common its words are.
-        let mut subjects = if binds { SUBJECTS } else { 0 };
-        let has_rule = cues.has(Cues::RULE);
-        for (at, word) in list.iter().enumerate() {
-            // Most words are grammar, which counts only where it is capitalized or follows a number.
-            let is_idle = word.cues.has(Cues::FILLER)
-                && !word.cues.has(Cues::FIGURE)
-                && matches!(word.kind, WordKind::Lowercase | WordKind::Unspaced);
-            if is_idle && (at == 0 || list[at - 1].kind != WordKind::Number) {
-                continue;
-            }
-            let [mut alone, together] = terms(list[..at].last(), word, by_user);
-            // At the start of a sentence only the next word shows that a capital marks a name.
-            let is_name = |next: &Word| next.text == "is" || next.kind == WordKind::Capitalized && !next.is_plain();
-            if at == 0 && word.kind == WordKind::Capitalized && !word.is_plain() && list.get(1).is_some_and(is_name) {
-                alone.1 = 3.0;
-            }
-            let is_subject = has_rule || (denied.contains(&at) && alone.1 > 0.0);
-            if is_subject && subjects > 0 && !word.cues.has(Cues::FILLER) && word.text.len() <= LONGEST_WORD {
-                alone.1 = alone.1.max(if has_rule { 8.0 } else { 4.0 });
-                subjects -= 1;
-            } else if denied.contains(&at) && by_user && !word.cues.has(Cues::FILLER) {
-                alone.1 = alone.1.max(0.5);
-            }
-            // A reference or an address is needed later, whoever gave it and however it was taken.
-            if clause.speaker != Speaker::Tool
-                && word.kind == WordKind::Identifier
-                && word.text.contains(char::is_alphabetic)
-            {
-                alone.1 *= (6.0 / factor).max(1.0);
-            }
-            for (hash, weight) in [alone, together].into_iter().filter(|&(_, weight)| weight > 0.0) {
-                self.note(hash, weight * factor, by_user, denied.contains(&at));
-            }
-        }
-        if joins && by_user {
-            let refused = dismisses(list);
-            let is_reply = self.clauses.last().is_some_and(|last| last.index != clause.index && is_question(last.text));
-            if refused || is_reply && list.iter().all(Word::is_plain) {
-                self.answered(refused, cues.has(Cues::DEFERRAL));
-            }
-        }
-        if let Some(unit) = self.units.last_mut() {
-            unit.clauses.end += 1;
-            unit.uses.end = self.uses.len();
-            unit.cost += estimate(clause.text, list);
-        }
-        self.clauses.push(clause);
-    }
-
-    /// How much the kind and the age of a clause multiply its terms. Constraints do not age.
-    fn factor(&self, clause: &Kept<&str>) -> f32 {
-        let age = (self.newest_turn - clause.turn) as f32;
-        let freshness = 0.5 + 0.5 / (1.0 + age / 100.0);
-        match clause.speaker {
-            Speaker::User if clause.standing == Reception::Requested => 5.5 * freshness,
-            Speaker::User | Speaker::System => 3.0 * freshness,
-            Speaker::Assistant => match clause.standing {
-                Reception::Confirmed => 3.0 * freshness,
-                Reception::Accepted => 1.1 * freshness,
-                Reception::Declined => 0.5 * freshness,
-                Reception::Plain | Reception::Requested => freshness,
-            },
-            Speaker::Tool => 0.4 * freshness,
-        }
-    }
-
     fn note(&mut self, hash: u64, weight: f32, by_user: bool, negated: bool) {
         let fresh = self.terms.len();
-        let id = self.ids.entry(hash).or_insert(fresh);
+        let id = self.ids.entry(hash ^ self.salt).or_insert(fresh);
         if let Some(term) = self.terms.get_mut(*id).filter(|term| by_user && term.negated != negated) {
             term.superseded = true;
             *id = fresh;
@@ -237,6 +194,7 @@ impl<'a> Pool<'a> {
             self.terms.push(Term { negated: negated && by_user, ..Term::default() });
         }
         let term = &mut self.terms[id];
+
         if term.last_unit != self.units.len() {
             term.last_unit = self.units.len();
             term.units += 1;
@@ -249,7 +207,8 @@ impl<'a> Pool<'a> {
         for one in &mut self.uses {
             let term = self.terms[one.term];
             one.weight *= if term.superseded { 0.5 } else { 1.0 };
-            one.weight /= 1.0 + 0.1 * term.units.saturating_sub(2) as f32;
+
+            one.weight /= 1.0 + 0.4 * term.units.saturating_sub(2) as f32;
         }
     }
 
@@ -260,8 +219,9 @@ impl<'a> Pool<'a> {
         let density = |unit: &Unit, covered: &[[bool; 2]]| {
             let new = self.uses[unit.uses.clone()].iter().filter(|one| !covered[one.term][usize::from(one.by_user)]);
             let gain = new.fold(0.0, |gain, one| gain + one.weight);
+            // The label counts twice, because scraps from many messages read worse than whole sentences from a few.
             // Floats that are not negative order as their bits do.
-            (gain / (unit.cost + LABEL) as f32).to_bits()
+            (gain / (unit.cost + 2 * LABEL) as f32).to_bits()
         };
         let affordable = self.units.iter().enumerate().filter(|(_, unit)| unit.cost <= allowance.saturating_mul(2));
         let mut heap: BinaryHeap<_> = affordable.map(|(at, unit)| (density(unit, &covered), at)).collect();
@@ -302,87 +262,4 @@ impl<'a> Pool<'a> {
         let clauses = chosen.iter().flat_map(|&at| &self.clauses[self.units[at].clauses.clone()]).collect();
         Choice { clauses, estimate, is_all: chosen.len() == ranked.len() }
     }
-}
-
-/// How the user's `reply` took what the assistant said.
-fn reception(said: &Passage, reply: &Passage) -> Reception {
-    let gather = |length| words(&reply.text).take(length).fold(Cues::NONE, |cues, word| cues | word.cues);
-    let opening = gather(5);
-    if said.speaker != Speaker::Assistant {
-        Reception::Plain
-    } else if opening.has(Cues::NEGATION | Cues::CHANGE) || gather(12).has(Cues::OTHER) && !opening.has(Cues::ASSENT) {
-        Reception::Declined
-    } else if !opening.has(Cues::ASSENT) {
-        Reception::Plain
-    } else if said.text.contains(['?', '？']) || CONFIRM.iter().any(|word| said.text.contains(word)) {
-        Reception::Confirmed
-    } else {
-        Reception::Accepted
-    }
-}
-
-/// The terms that end at `word`, with their weights: the word, and the pair that it makes with the one before.
-fn terms(before: Option<&Word>, word: &Word, by_user: bool) -> [(u64, f32); 2] {
-    let alone = match word.kind {
-        _ if word.text.len() > LONGEST_WORD => 0.0,
-        WordKind::Identifier if !by_user && is_phone_number(word.text) => 2.0,
-        WordKind::Identifier => 8.0,
-        WordKind::Number => 2.5,
-        WordKind::Lowercase | WordKind::Capitalized if is_figure(before, word) => 2.5,
-        // "May" and "US" are grammar only in lower case.
-        WordKind::Capitalized if before.is_some() && word.text.len() > 1 && !word.text.contains(['\'', '’']) => {
-            if word.is_plain() {
-                0.2
-            } else {
-                3.0
-            }
-        }
-        _ if word.is_plain() => 0.0,
-        WordKind::Unspaced => 0.3,
-        WordKind::Capitalized => 1.3,
-        WordKind::Lowercase => 0.6,
-    };
-    let Some(before) = before else { return [(word.hash, alone), (0, 0.0)] };
-    let together = match (before.kind, word.kind) {
-        (WordKind::Lowercase, WordKind::Number) if before.cues.has(Cues::FIGURE) => 4.0,
-        (WordKind::Lowercase, _) if before.cues.has(Cues::GENERAL) && is_figure(Some(before), word) => 1.0,
-        (WordKind::Number, WordKind::Number) => 0.0,
-        (WordKind::Number, WordKind::Capitalized) => 0.5,
-        (WordKind::Number, _) => 2.5,
-        (WordKind::Capitalized, WordKind::Number) => 4.0,
-        _ if before.is_plain() || word.is_plain() => 0.0,
-        (WordKind::Unspaced, WordKind::Unspaced) if before.end() == word.start => 0.5,
-        (WordKind::Capitalized, WordKind::Capitalized) => 1.0,
-        _ => 0.0,
-    };
-    [(word.hash, alone), (pair(before.hash, word.hash), together)]
-}
-
-/// "Friday" and "three" say as much as digits do, but "good morning" says nothing.
-fn is_figure(before: Option<&Word>, word: &Word) -> bool {
-    let is_praise = |word: &Word| ["good", "great", "nice", "lovely"].iter().any(|p| word.text.eq_ignore_ascii_case(p));
-    word.cues.has(Cues::FIGURE) && !before.is_some_and(is_praise)
-}
-
-/// A number that the assistant looked up can be looked up again, unlike a reference that it issued.
-fn is_phone_number(code: &str) -> bool {
-    code.len() <= 14 && code.contains('-') && code.bytes().all(|b| b.is_ascii_digit() || b == b'-')
-}
-
-/// Roughly the tokens of a clause. `Digest::merged` scales the total to the real tokenizer.
-fn estimate(text: &str, list: &[Word]) -> usize {
-    let (mut quarters, mut spelled) = (0, 0);
-    for word in list {
-        spelled += word.text.len();
-        quarters += match word.kind {
-            // A run of small letters, as in an address, is cheaper than digits are.
-            WordKind::Number | WordKind::Identifier => {
-                4 * word.text.len() + 2 - 2 * word.text.bytes().filter(u8::is_ascii_lowercase).count()
-            }
-            WordKind::Unspaced => word.text.len(),
-            WordKind::Lowercase | WordKind::Capitalized => 4.max(word.text.len() / 2 + 1),
-        };
-    }
-    let marks = text.len().saturating_sub(spelled + list.len().min(memchr::memchr_iter(b' ', text.as_bytes()).count()));
-    (quarters + 2 * marks).div_ceil(4)
 }

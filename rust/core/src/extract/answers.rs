@@ -12,9 +12,6 @@ use super::tokens;
 use crate::text::Sense::{self, *};
 use crate::text::units;
 
-/// An answer opens its message, so only this many bytes are read for one.
-const OPENING: usize = 96;
-
 /// The stance that the opening of `reply` takes on the values in `asked`.
 pub(super) fn read(finder: &Finder, reply: &Folded, own: &[Mention], asked: &str) -> Vec<(Mention, Reading)> {
     let asked = Folded::new(asked);
@@ -22,9 +19,7 @@ pub(super) fn read(finder: &Finder, reply: &Folded, own: &[Mention], asked: &str
     if offered.is_empty() {
         return Vec::new();
     }
-    let end = reply.lower.floor_char_boundary(OPENING);
-    let own = &own[..own.partition_point(|mention| mention.span.end <= end)];
-    let opening = clauses::split(&tokens::read(&reply.lower[..end], own), own);
+    let (opening, _) = clauses::opening(&reply.lower, own);
     let mut said: Vec<Sense> = Vec::new();
     for clause in opening.iter().take(3) {
         if stance::asks(clause) || clause.senses.iter().any(|s| matches!(s, Value(_) | Other | If)) {

@@ -7,6 +7,8 @@ use crate::text::Sense::{self, *};
 
 /// How many senses ahead a list is followed.
 const LOOKAHEAD: usize = 48;
+/// An answer or a retraction opens its message, so only this many bytes are read for one.
+const OPENING: usize = 96;
 
 #[derive(Debug, Default)]
 pub(super) struct Clause {
@@ -23,6 +25,13 @@ pub(super) struct Group<'a> {
     pub alternatives: bool,
     pub before: &'a [Sense],
     pub after: &'a [Sense],
+}
+
+/// The first clauses of a message, and the byte at which they end.
+pub(super) fn opening(text: &str, mentions: &[Mention]) -> (Vec<Clause>, usize) {
+    let end = text.floor_char_boundary(OPENING);
+    let mentions = &mentions[..mentions.partition_point(|mention| mention.span.end <= end)];
+    (split(&super::tokens::read(&text[..end], mentions), mentions), end)
 }
 
 pub(super) fn split(senses: &[Sense], mentions: &[Mention]) -> Vec<Clause> {

@@ -195,7 +195,8 @@ fn in_compound(text: &str, span: &Range<usize>) -> bool {
     let mut chars = text[span.clone()].chars();
     let single = chars.next().is_some_and(is_unspaced) && chars.next().is_none();
     let rest = &text[span.end..];
-    single && rest.starts_with(is_unspaced) && !tokens::starts_with_known_word(rest)
+    // In Japanese a particle follows, which is written in hiragana.
+    single && rest.starts_with(|c| is_unspaced(c) && !matches!(c, 'ぁ'..='ゖ')) && !tokens::starts_with_known_word(rest)
 }
 
 pub(super) fn is_identifier(text: &str) -> bool {

@@ -9,13 +9,7 @@ use super::mentions::{Finder, Mention, is_identifier};
 use super::scope::{Verdict, verdict};
 use super::{stance, tokens};
 use crate::text::Sense::{self, *};
-use crate::text::units;
-
-/// A retraction opens its message, so only this many bytes are read for one.
-const OPENING: usize = 96;
-/// Words that make a question something other than an offer, to which "I don't want it" would be the answer.
-const OPEN_WORDS: [&str; 7] = ["what", "which", "when", "where", "how", "else", "other"];
-const OPEN_CHINESE: [&str; 7] = ["什么", "哪", "多少", "多大", "几", "其他", "别的"];
+use crate::text::is_yes_or_no;
 
 /// Those of `recent`, the slots and values that the user's last turn chose, that this message withdraws.
 pub(super) fn read<'a>(
@@ -25,10 +19,8 @@ pub(super) fn read<'a>(
     asked: Option<&str>,
     recent: &[(usize, &'a str)],
 ) -> Vec<(usize, &'a str)> {
-    let end = text.lower.floor_char_boundary(OPENING);
-    let own = &own[..own.partition_point(|mention| mention.span.end <= end)];
-    let opening = clauses::split(&tokens::read(&text.lower[..end], own), own);
-    let head = &text.lower[..own.first().map_or(end, |mention| mention.span.start)];
+    let (opening, end) = clauses::opening(&text.lower, own);
+    let head = &text.lower[..own.first().map_or(end, |mention| mention.span.start.min(end))];
     let named: Vec<_> = recent.iter().copied().filter(|&(slot, _)| finder.is_named(slot, head)).collect();
     let whole = &opening[..opening.len().saturating_sub(usize::from(end < text.lower.len()))];
     let bare = &whole[..whole.iter().take_while(|clause| is_bare(clause)).count()];
@@ -40,7 +32,8 @@ pub(super) fn read<'a>(
     let Some(kind) = found.max() else { return Vec::new() };
 
     let asked = Folded::new(asked.unwrap_or_default());
-    let about_another = || offers(&asked.lower) || !rethought && brings_news(finder, &asked);
+    let question = asked.lower.split_inclusive(['.', '。', '!', '?']).rfind(|sentence| sentence.ends_with('?'));
+    let about_another = || question.is_some_and(is_yes_or_no) || !rethought && brings_news(finder, &asked);
     let meant = match (&named[..], recent) {
         ([_], _) => named,
         _ if finder.names_any(head) => Vec::new(),
@@ -89,15 +82,6 @@ fn withdrawal(senses: &[Sense], rethought: bool, is_all: bool) -> Option<Withdra
         }
         _ => None,
     }
-}
-
-/// Whether the assistant's last question takes a yes or a no.
-fn offers(asked: &str) -> bool {
-    let question = asked.split_inclusive(['.', '。', '!', '?']).rfind(|sentence| sentence.ends_with('?'));
-    question.is_some_and(|question| {
-        !units(question).any(|(_, word)| OPEN_WORDS.contains(&word))
-            && !OPEN_CHINESE.iter().any(|word| question.contains(word))
-    })
 }
 
 /// Whether the assistant said enough of its own for "that one" to mean something else.

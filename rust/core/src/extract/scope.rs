@@ -43,11 +43,12 @@ impl Lead {
                 You | They if negated => self.distance += 1,
                 I if negated && previous == Some(Not) && before.first() == Some(&Aux) => {}
                 I | Nope | Done | Quit | Rethink | Yes => {
-                    self = Self { told: self.told.filter(|_| sense != Rethink), ..Self::default() }
+                    let told = self.told.filter(|&told| sense != Rethink && (told, sense) != (They, I));
+                    self = Self { told, ..Self::default() }
                 }
                 // "不合脚要换43": the unknown word was the verb. After "do not" it would be an adverb.
                 Want | Become if negated && !auxiliary && self.verb.is_none() && previous == Some(Other) => {
-                    self = Self { wanted: true, ..Self::default() }
+                    self = Self { wanted: true, told: self.told, ..Self::default() }
                 }
                 // "不用太快圆通就好": the negator has found its object.
                 Bad if self.verb == Some(Want) => self = Self::default(),
@@ -65,10 +66,13 @@ impl Lead {
                 To => self.source = false,
                 Wrong if !negated => self.mistaken = true,
                 Be => self.mistaken = false,
-                Got | Sent | They => self.told = Some(sense),
+                Got | Sent => self.told = Some(sense),
+                // In "get my sister the black one" and "for my sister" it is still the user who wants.
+                They if !self.wanted && previous != Some(To) => self.told = Some(They),
                 Past => (self.told, self.wanted) = (self.told.or(Some(Past)), false),
+                Want | Prefer if self.told == Some(They) => self.wanted = true,
                 Prefer | Become => (self.wanted, self.told, self.source) = (true, None, false),
-                Want if self.told == Some(They) => (self.wanted, self.told) = (true, None),
+
                 Want => self.wanted = self.told.is_none(),
                 _ => {}
             }

@@ -13,7 +13,7 @@ use crate::text::Sense::{self, *};
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Firmness {
     Received,
-    /// A remark with a verb of its own: "the red one looks like plastic".
+    /// A remark with a verb of its own ("the red one looks like plastic"), or somebody else's wish.
     Aside,
     Remark,
     Earlier,
@@ -214,6 +214,7 @@ fn read_groups(clause: &Clause, groups: &[Group], mood: Mood, mentions: &[Mentio
 fn firmness(lead: Lead, after: &[Sense]) -> Firmness {
     match lead.told {
         Some(Past) => Firmness::Earlier,
+        Some(They) => Firmness::Aside,
         Some(_) => Firmness::Received,
         None if lead.source || after.contains(&Past) => Firmness::Earlier,
         // "black gets dirty" is a remark about black.
@@ -237,6 +238,14 @@ fn of_quality(group: &Group, lead: Lead, mood: Mood) -> Reading {
     let against = matches!(said, Some(Faulted | Refused));
     let mut yields = lead.source || matches!(said, Some(Replaced | Unavailable));
     let stance = match (negated, lead.verb) {
+        // What somebody else wants may fill an empty slot, and nothing that they think overturns the user's choice.
+        _ if lead.told == Some(They) => {
+            if lead.wanted && !negated && !against {
+                Chosen
+            } else {
+                Unsure
+            }
+        }
         // "除了黑色还要红色" adds to black.
         (true, _) if excepted && group.after.contains(&Also) => Unsure,
         // "除了黑色都不要", "非黑色不可", "没有发票不行"
@@ -272,7 +281,7 @@ fn of_quality(group: &Group, lead: Lead, mood: Mood) -> Reading {
             Some(Unavailable) => Unsure,
             // "黑色不显瘦": something unknown is denied of it, which is no way to choose it.
             None if !lead.wanted && group.after.windows(2).any(|pair| pair == [Not, Other]) => Unsure,
-            _ if matches!(lead.told, Some(Sent | They)) => Unsure,
+            _ if lead.told == Some(Sent) => Unsure,
             _ => Chosen,
         },
     };

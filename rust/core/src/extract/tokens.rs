@@ -75,7 +75,7 @@ fn read_between(text: &str, span: Range<usize>, listed: &[Word], senses: &mut Ve
         }
         let word = listed.binary_search_by_key(&at, |word| word.start).ok().map(|found| &listed[found]);
         if let Some(word) = word.filter(|word| !word.language.has_rules()) {
-            senses.push(sense_of(word, senses));
+            senses.extend(senses_of(word, senses));
             done = word.end();
             continue;
         }
@@ -94,6 +94,7 @@ fn read_between(text: &str, span: Range<usize>, listed: &[Word], senses: &mut Ve
             ([], "." | ":") if inside && after.starts_with(|c: char| c.is_ascii_digit()) => {}
             ([], ".") if before.ends_with('.') || after.starts_with('.') => senses.push(Comma),
             ([], _) if word.is_some_and(|word| word.cues.has(Cues::NEGATION)) => senses.push(Not),
+            ([], _) if word.is_some_and(|word| word.cues.has(Cues::PERSON)) => senses.push(They),
             // A run of unknown Han characters is about one word.
             ([], _) if senses.last() == Some(&Other) && unit.starts_with(is_unspaced) => {}
             ([], _) => senses.push(mark(unit)),
@@ -106,18 +107,21 @@ fn read_between(text: &str, span: Range<usize>, listed: &[Word], senses: &mut Ve
     }
 }
 
-/// The sense of a word in a language without phrases, after the senses `before` it.
-fn sense_of(word: &Word, before: &[Sense]) -> Sense {
+/// The senses of a word in a language without phrases, after the senses `before` it.
+fn senses_of(word: &Word, before: &[Sense]) -> &'static [Sense] {
     // "Ne ... pas" and "no ... nunca" negate once.
-    let mut clause = before.iter().rev().take(8).take_while(|sense| !matches!(sense, Comma | Stop | Query | Link));
+    let clause = before.iter().rev().take(8).take_while(|sense| !matches!(sense, Comma | Stop | Query | Link));
+    let is_negated = clause.into_iter().any(|&sense| sense == Not);
     match word.cues {
-        cues if cues.has(Cues::NEGATION) && !clause.any(|&sense| sense == Not) => Not,
-        cues if cues.has(Cues::CONDITION) => If,
-        cues if cues.has(Cues::CONTRAST) => Link,
-        cues if cues.has(Cues::QUESTION) => Ask,
-        cues if cues.has(Cues::REQUEST) => Want,
-        cues if cues.has(Cues::FILLER) => Filler,
-        _ => Other,
+        cues if cues.has(Cues::NEGATION) && !is_negated => &[Not],
+        cues if cues.has(Cues::PERSON) => &[They, Want],
+        cues if cues.has(Cues::SPEAKER) && !is_negated => &[I],
+        cues if cues.has(Cues::CONDITION) => &[If],
+        cues if cues.has(Cues::CONTRAST) => &[Link],
+        cues if cues.has(Cues::QUESTION) => &[Ask],
+        cues if cues.has(Cues::REQUEST) => &[Want],
+        cues if cues.has(Cues::FILLER) => &[],
+        _ => &[Other],
     }
 }
 

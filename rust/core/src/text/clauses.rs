@@ -103,7 +103,7 @@ fn find_cuts(text: &str, own: &[Word], is_json: bool, cuts: &mut Vec<(usize, boo
         } else if is_json {
             let is_member = gap.contains(", \"") || gap.contains(",\"");
             (gap.contains(['}', ']']) || length > LONGEST / 2 && is_member || length > 2 * LONGEST).then_some(false)
-        } else if is_pause(at) && freedom() != Freedom::Whole {
+        } else if is_pause(at) && freedom() != Freedom::Whole && !is_courtesy(own) {
             let end = (at + 1..own.len()).find(|&next| is_pause(next)).unwrap_or(own.len());
             let asks = end == own.len() && text[own[end - 1].end()..].starts_with(['?', '？']);
             let is_greeting = first == 0 && is_courtesy(&own[..at]);
@@ -169,7 +169,8 @@ fn stand_alone(left: &[Word], right: &[Word], asks: bool) -> bool {
         // Without its "right?" a question would read as a statement.
         return !asks;
     }
-    let is_chinese = |own: &[Word]| own.iter().any(|word| word.language == Language::Chinese);
+    // Chinese leaves subjects out, so a clause may open with any word. A short one is a topic or an item of a list.
+    let is_chinese = |own: &[Word]| own.iter().filter(|word| word.language == Language::Chinese).count() > 2;
     is_chinese(left) && is_chinese(right) || opens(left) && opens(right)
 }
 

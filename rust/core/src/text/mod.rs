@@ -11,6 +11,8 @@ mod lexicon;
 mod negation;
 mod sentences;
 mod terms;
+#[cfg(test)]
+pub mod tests;
 mod ties;
 mod words;
 
@@ -22,8 +24,8 @@ use serde::{Deserialize, Serialize};
 pub use chars::{fold, hash, is_line_break, is_spelled, is_unspaced, narrow, pair, units};
 pub use clauses::{Clause, clauses, quotable, sentences};
 pub use language::Language;
-pub use lexicon::{Cues, Sense, phrase};
-pub use negation::{denied, dismisses, names_nothing, read};
+pub use lexicon::{Cues, Sense, numerals, phrase};
+pub use negation::{denied, dismisses, is_open_question, is_yes_or_no, names_nothing, read};
 pub use terms::terms;
 pub use words::{Word, WordKind, cues_of, words};
 

@@ -80,3 +80,13 @@ pub fn dismisses(own: &[Word]) -> bool {
     let points = cues.has(Cues::POINTER) || own.last().is_some_and(|word| word.text.ends_with('了'));
     size == 0 && (negates || points || cues.has(Cues::CHANGE)) || size <= 2 && (points || negates && retracts)
 }
+
+/// Whether a word asks for more than a yes or a no: "which", but not the particle that closes any Chinese question.
+pub fn is_open_question(word: &Word) -> bool {
+    word.cues.has(Cues::QUESTION) && !word.cues.has(Cues::PROPOSAL)
+}
+
+/// Whether a "no" to this question refuses what it names. A "no" to "Which one?" or "Anything else?" does not.
+pub fn is_yes_or_no(question: &str) -> bool {
+    !words(question).any(|word| is_open_question(&word) || word.cues.has(Cues::OTHER))
+}

@@ -122,7 +122,7 @@ impl<'a> Words<'a> {
             // 要不要 and 贵不贵 ask; they do not deny.
             let repeats = |c: char| c != first && rest[first.len_utf8()..].starts_with(c);
             if first == '不' && self.text[..start].ends_with(repeats) {
-                cues = Cues::QUESTION | Cues::FILLER;
+                cues = Cues::QUESTION | Cues::PROPOSAL | Cues::FILLER;
             }
             return Some(Word { text: &rest[..length], start, hash, kind: WordKind::Unspaced, cues, language });
         }
@@ -205,5 +205,35 @@ fn code_kind(text: &str) -> Option<WordKind> {
         Some(WordKind::Identifier)
     } else {
         (digits > 0).then_some(WordKind::Number)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn with_cue(text: &str, cue: Cues) -> Vec<&str> {
+        words(text).filter(|word| word.cues.has(cue)).map(|word| word.text).collect()
+    }
+
+    #[test]
+    fn codes_elisions_and_combining_marks_are_split_as_a_reader_would() {
+        let found: Vec<_> = words("ORD-7731 at 10:30, ok.not l'hôtel don't नमस्ते 不错").map(|word| word.text).collect();
+        assert_eq!(found, ["ORD-7731", "at", "10:30", "ok", "not", "l'", "hôtel", "don't", "नमस्ते", "不错"]);
+    }
+
+    #[test]
+    fn a_word_has_only_the_cues_of_its_own_language() {
+        assert_eq!(with_cue("Die Hard and the war in Los Angeles", Cues::FILLER), ["and", "the", "in"]);
+        assert_eq!(with_cue("Was ist das? It was in the box.", Cues::QUESTION), ["Was"]);
+        assert_eq!(with_cue("Was ist das? It was in the box.", Cues::PAST_TENSE), ["was"]);
+        assert_eq!(with_cue("Das ist nicht die Not. It is a sin.", Cues::NEGATION), ["nicht"]);
+        assert_eq!(with_cue("Je n'aime pas le but", Cues::NEGATION | Cues::CONTRAST), ["n'", "pas"]);
+        assert_eq!(with_cue("不動産はいりません", Cues::NEGATION), ["いりません"]);
+    }
+
+    #[test]
+    fn case_width_and_variants_share_a_hash() {
+        assert_eq!((hash("ＢＬＡＣＫ"), hash("沒有")), (hash("black"), hash("没有")));
     }
 }

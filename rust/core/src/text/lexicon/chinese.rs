@@ -30,7 +30,7 @@ pub const WORDS: Words = &[
     (Cues::CONTRAST, "但 但是 可是 不过 然而 却 虽然 尽管 而是 否则 除非"),
     (Cues::QUALIFIER, "后 之后 以后 前 之前 时 时候 等 等到 才 只要 也许 可能 假设 若 比如"),
     (Cues::REQUEST, "请 麻烦 帮 帮我 给我 我想 我要 推荐 想 找 需要 希望"),
-    (Cues::PROPOSAL, "要 需要 可以 好 行 对 是 麻烦"),
+    (Cues::PROPOSAL, "是否 能否 有没有 请问 吗 呢 要 需要 可以 好 行 对 是 麻烦"),
     (Cues::QUESTION, "吗 呢 什么 啥 哪 哪里 哪儿 哪个 哪些 谁 多少 多久 几 怎么 怎样 怎么样 如何 为什么 是否 能否
         有没有 请问"),
     (Cues::EARLIER, "之前 以前 先前 此前 刚才 上次 上回 前面 当时 当初 最初 一开始 最开始 记得 忘了 忘记 来着 说过
@@ -42,6 +42,7 @@ pub const WORDS: Words = &[
     (Cues::MINE, "我的 我们的 我家 我叫"),
     (Cues::ASSENT, "嗯 好的 好吧 好啊 是的 对的 没错 没问题 不错 当然 太好了"),
     (Cues::DEFERRAL, "先 暂时 现在 以后"),
+    (Cues::CLOSING, "还有 还是"),
     (Cues::OTHER, "其他 其它 别的"),
 ];
 

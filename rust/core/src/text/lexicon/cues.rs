@@ -54,6 +54,10 @@ impl Cues {
     pub const FIGURE: Self = Self(1 << 25);
     /// A full stop after it ends no sentence.
     pub const ABBREVIATION: Self = Self(1 << 26);
+    /// Makes a question one that closes the exchange or lists options: "Will that be all?"
+    pub const CLOSING: Self = Self(1 << 27);
+    /// Somebody other than the two who talk: "sister".
+    pub const PERSON: Self = Self(1 << 28);
 
     /// Whether any of `cues` is present.
     pub const fn has(self, cues: Self) -> bool {

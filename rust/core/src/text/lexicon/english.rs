@@ -52,6 +52,9 @@ pub const WORDS: Words = &[
     (Cues::AHEAD, "these following below"),
     (Cues::SPEAKER, "i i'm i've i'd i'll me we we're we've we'd we'll us"),
     (Cues::MINE, "my mine our ours"),
+    (Cues::PERSON, "friend friends sister brother wife husband mom mum mother dad father parents son daughter kid kids
+        children aunt uncle cousin niece nephew grandma grandmother grandpa grandfather girlfriend boyfriend colleague
+        coworker neighbor neighbour partner boss roommate"),
     (Cues::OPENER, "i i'm i've i'd i'll we we'll you you'll you're your my our the it it's its they they're their
         that that's this there there's is are do does can could would will shall what what's how where please let's"),
     (Cues::ASSENT, "yes yeah yep yup ok okay sure alright right fine great perfect exactly absolutely certainly
@@ -63,6 +66,7 @@ pub const WORDS: Words = &[
         november december two three four five six seven eight nine ten eleven twelve thirteen fourteen fifteen
         sixteen seventeen eighteen nineteen twenty thirty forty fifty sixty seventy eighty ninety hundred thousand
         million dozen half"),
+    (Cues::CLOSING, "anything more further all help assist assistance or"),
     (Cues::ABBREVIATION, "mrs prof dept approx incl vs etc"),
 ];
 
@@ -96,8 +100,10 @@ pub const PHRASES: Phrases = &[
     (&[I], "i, we, not only (do|did|would) (i|we), i'd, i'll, i've, we'd, we'll, we've"),
     (&[I, Be], "i'm, we're"),
     (&[You], "you, u, you've, you're"),
-    (&[They], "he, she, (my|a|our) (friend|sister|brother|wife|husband|mom|mum|mother|dad|father|son|daughter|
-        colleague|coworker|neighbor|neighbour|partner|boss|roommate), someone, somebody, everyone"),
+    (&[They], "he, she, he'd, she'd, he's, she's, someone, somebody, everyone"),
+    (&[They, Want], "wants, likes, loves"),
+    (&[They, Prefer], "prefers"),
+    (&[They, Dislike], "hates, dislikes"),
     (&[Not], "not, never, neither, non, no longer, no more, hardly, under no circumstances, by no means,
         on no account, minus, w / o, so not, don't you dare"),
     (&[Aux, Not], "don't, doesn't, didn't, won't, wouldn't, can't, cannot, couldn't, shouldn't, mustn't, haven't,
@@ -131,7 +137,7 @@ pub const PHRASES: Phrases = &[
         (look|looks) like"),
     (&[Be, Other], "costs"),
     (&[Aux], "do, does, did, will, would, can, could, should, shall, must"),
-    (&[Want], "want, wants, wanna, need, needs, needed, require, required, necessary, like, likes, love, loves,
+    (&[Want], "want, wanna, need, needs, needed, require, required, necessary, like, love,
         fancy, enjoy, take, choose, pick, select, get, buy, keep, use, wear, eat, book, add, include, send, ship,
         deliver, give, issue, put, bring, try, accept, agree, renew, stay on, pay, go (with|for), going (with|for),
         stick (with|to), stay with, opt for, settle (for|on), let's, (make|making) (it|that), looking for,
@@ -142,7 +148,7 @@ pub const PHRASES: Phrases = &[
         (has|have|got|needs) to be, (must|should) be, decided on, mean, meant, asking (about|for), talking about,
         sold on, what (i'm|i am|i was|we're|we are) after, had in mind, sending, using"),
     (&[I, Want], "(i'll|we'll|i will|we will) (have|do)"),
-    (&[Prefer], "prefer, prefers, rather, rather have, sooner"),
+    (&[Prefer], "prefer, rather, rather have, sooner"),
     (&[Have], "have, has, had, own, owns, carry, stock, sell"),
     (&[Say], "say, saying, tell, ask for"),
     (&[Think], "think, believe, guess, suppose, reckon, feel like"),
@@ -164,8 +170,8 @@ pub const PHRASES: Phrases = &[
     (&[Wrong], "wrong, incorrect, a (mistake|typo), by (mistake|accident), mistakenly, accidentally, wrongly,
         mistyped, misspoke, misread, misquoted, miscopied, fat - fingered, (mixed|messed) up"),
     (&[Lacking], "sold out, out of stock, unavailable, gone, fully booked, discontinued"),
-    (&[Dislike], "had enough of, enough (with|of), (i'm|i am) over, a (meeting|conflict) on, mind, hate, hates,
-        dislike, dislikes, detest, loathe, despise, avoid, refuse, reject, decline, against, busy, out of town,
+    (&[Dislike], "had enough of, enough (with|of), (i'm|i am) over, a (meeting|conflict) on, mind, hate,
+        dislike, detest, loathe, despise, avoid, refuse, reject, decline, against, busy, out of town,
         (away|working|travelling|traveling) on, allergic (to|), (tired|sick|bored) of, (done|fed up) with,
         (stay|keep) away from, steer clear of, pass (on|), (gone|went) off, the last thing (i|we) (want|need) is,
         stop, you can keep your, (don't|do not) even think (about|of)"),

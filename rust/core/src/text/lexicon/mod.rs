@@ -6,6 +6,7 @@
 mod chinese;
 mod cues;
 mod english;
+mod numerals;
 mod others;
 mod sense;
 
@@ -16,6 +17,7 @@ use rustc_hash::FxHashMap;
 use super::Language;
 use super::chars::{SEED, fold, hash, pair, units};
 pub use cues::Cues;
+pub use numerals::numerals;
 pub use sense::Sense;
 
 /// Classes of words, each with its words divided by spaces.

@@ -12,6 +12,7 @@ pub const ALSO_ENGLISH: &str = "die den des bin hat man war mit mal dank hallo g
 
 #[rustfmt::skip]
 pub const GERMAN: Words = &[
+    (Cues::PERSON, "schwester bruder frau mann mutter vater sohn tochter freund freundin nachbar kollege"),
     (Cues::FILLER, "der die den dem des ein eine einen einem einer eines du dich dir sie ihr ihre ihren ihrem ihnen
         er ihn ihm sich dein deine sein seine bin bist ist sind seid habe hab hast hat haben werde wird werden würde
         würden wäre kann kannst können könnte könnten soll sollte in im ins an am auf aus bei beim mit nach von vom
@@ -46,6 +47,7 @@ pub const GERMAN: Words = &[
 
 #[rustfmt::skip]
 pub const SPANISH: Words = &[
+    (Cues::PERSON, "hermana hermano esposa esposo madre padre hijo hija amigo amiga vecino vecina"),
     (Cues::FILLER, "el la los las un una unos unas lo le les se te tú tu tus su sus usted ustedes él ella ellos soy
         eres es somos son estoy está estás están ser estar he has ha hemos han hay tengo tiene tienes puedo puede
         puedes podría a al de del en con por para sobre entre desde hasta y e o u que porque como cuando donde muy
@@ -77,6 +79,7 @@ pub const SPANISH: Words = &[
 
 #[rustfmt::skip]
 pub const FRENCH: Words = &[
+    (Cues::PERSON, "sœur frère femme mari mère père fils fille ami amie voisin voisine collègue"),
     (Cues::FILLER, "le la les l' un une des du de d' au aux tu te t' toi vous il elle ils elles on se s' lui leur
         son sa ses ton ta tes votre vos suis es est sommes êtes sont être ai as a avons avez ont avoir peux peut
         pouvez pourriez à en y dans sur sous avec pour par chez et ou or donc car que qu' comme très plus aussi déjà
@@ -107,6 +110,7 @@ pub const FRENCH: Words = &[
 
 #[rustfmt::skip]
 pub const JAPANESE: Words = &[
+    (Cues::PERSON, "妹 姉 兄 弟 母 父 妻 息子 娘 友達 友人 同僚"),
     (Cues::FILLER, "は が を に の で と も へ や ね よ な だ て た し お ご から まで です ます ました ましょう
         ています います あります ある いる する します して した ので こと もの という とても また そして あなた
         こんにちは ありがとう ございます すみません 申し訳ありません 申し訳ございません よろしく いたします
@@ -122,7 +126,7 @@ pub const JAPANESE: Words = &[
     (Cues::CONDITION, "もし なら たら 場合"),
     (Cues::CONTRAST, "でも しかし ただし"),
     (Cues::REQUEST, "ください 下さい お願い たい ほしい 欲しい"),
-    (Cues::PROPOSAL, "ましょうか ますか いかが"),
+    (Cues::PROPOSAL, "ましょうか ですか ますか ましたか ませんか でしょうか いかが"),
     (Cues::QUESTION, "何 なに なん 誰 いつ どこ どれ どの どちら どう どんな なぜ いくら ですか ますか ましたか
         ませんか ましょうか でしょうか"),
     (Cues::EARLIER, "さっき 先ほど 以前 前に 前回 最初に 言った 言いました 話した 伝えた 覚えて っけ"),

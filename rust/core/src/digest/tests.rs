@@ -1,0 +1,84 @@
+//! Properties of the built-in summary, and cases of the guard that need a task or tool results.
+
+use super::*;
+use crate::text::tests::samples;
+use crate::text::without_label;
+
+fn count(text: &str) -> usize {
+    text.len().div_ceil(4)
+}
+
+fn passages<'a>(texts: impl IntoIterator<Item = (Speaker, &'a str)>) -> Vec<Passage<'a>> {
+    let passage = |(index, (speaker, text)): (usize, (_, &'a str))| Passage {
+        index,
+        turn: index as u32,
+        speaker,
+        name: None,
+        text: text.into(),
+    };
+    texts.into_iter().enumerate().map(passage).collect()
+}
+
+#[test]
+fn a_summary_fits_and_is_made_of_substrings_of_its_sources() {
+    let texts: Vec<_> = samples(1200).collect();
+    for (limit, texts) in (10..).step_by(2).zip(texts.chunks(12)) {
+        let turns = passages([Speaker::User, Speaker::Assistant].into_iter().cycle().zip(texts.iter().map(|t| &**t)));
+        let digest = Digest::default().merged(&turns[..6], limit, &count).merged(&turns[6..], limit, &count);
+        assert!(count(&digest.render()) <= limit);
+        assert!(digest.kept.iter().all(|quote| texts[quote.index].contains(&quote.text)));
+        assert!(digest.render().lines().all(|line| without_label(line) != line));
+    }
+}
+
+#[test]
+fn a_quote_that_release_1_stored_is_read() {
+    let stored = rmp_serde::to_vec(&(3, 2, "u", 0, false, "r", "Book it.")).expect("a tuple encodes");
+    let quote: Quote<String> = rmp_serde::from_slice(&stored).expect("the later fields have defaults");
+    assert_eq!(render([&quote]), "#2 user: Book it.");
+}
+
+fn guarded(summary: &str, turns: &[(Speaker, &str)], background: &[&str]) -> (String, usize, usize) {
+    match guard(summary, &passages(turns.iter().copied()), background, &[], 200, &count) {
+        Verdict::Accepted { text, repairs, dropped } => (text, repairs, dropped),
+        verdict => panic!("{verdict:?}"),
+    }
+}
+
+#[test]
+fn the_task_and_an_agents_steps_are_not_put_back() {
+    let task = "Fix bug B7731. Never touch the migrations.";
+    let turns = [
+        (Speaker::User, task),
+        (Speaker::Assistant, "I will open src/v2/app1.py and look for E4410."),
+        (Speaker::Tool, "error E5521: no such file"),
+        (Speaker::User, "Do not push to main."),
+    ];
+    let expected = "It looked around.\n#3 user: Do not push to main.";
+    assert_eq!(guarded("It looked around.", &turns, &[task]), (expected.into(), 1, 0));
+}
+
+#[test]
+fn a_fact_from_the_background_is_not_invented() {
+    let (summary, turns) = ("It ran the tests. The bug is B7731.", [(Speaker::Tool, "ok")]);
+    assert_eq!(guarded(summary, &turns, &["Fix bug B7731."]), (summary.into(), 0, 0));
+    assert_eq!(guarded(summary, &turns, &[]), ("It ran the tests.".into(), 0, 1));
+}
+
+#[test]
+fn another_spelling_or_language_is_not_invented() {
+    for (source, summary) in [
+        ("Two rooms on March 3rd at 3 pm for $1,200.", "1. 2 rooms, 3 March, 15:00, 1200 dollars."),
+        ("要三百块以内的", "预算300元。"),
+        ("Ich habe eine Allergie gegen Nüsse.", "The user is allergic to nuts."),
+        ("Peanuts give me an allergy.", "The user must avoid peanuts."),
+    ] {
+        assert_eq!(guarded(summary, &[(Speaker::User, source)], &[]).2, 0, "{summary}");
+    }
+}
+
+#[test]
+fn a_cancellation_does_not_report_its_refusal() {
+    let turns = [(Speaker::User, "Do not cancel the booking.")];
+    assert_eq!(guarded("They asked to cancel the booking.", &turns, &[]).1, 1);
+}
