@@ -24,7 +24,7 @@ pub(super) fn append<'a>(
 ) -> (Vec<Clause>, usize) {
     let Passage { index, turn, speaker, name, ref text } = passages[at];
     let own = clauses(text, list);
-    let answer = opening(&own, list).filter(|_| speaker == Speaker::User);
+    let answer = if speaker == Speaker::User { opening(&own, list) } else { None };
     let subject = answer.and_then(|length| Some((subject(quotes, index, &own[..length])?, length)));
     let (start, answering) = subject.unwrap_or((quotes.len(), 0));
     quotes.iter_mut().skip(start + 1).for_each(|quote| quote.tied = true);
@@ -61,10 +61,16 @@ pub(super) fn append<'a>(
 
 /// Whether a user's message only asks for something that can be looked up again: "What is their address?"
 fn is_lookup(message: &str) -> bool {
-    let own: Vec<_> = words(message).take(if message.len() <= SHORT { SHORT } else { 0 }).collect();
+    if message.len() > SHORT || !is_question(message.trim_end()) {
+        return false;
+    }
+    let mut own = Vec::with_capacity(SHORT / 4);
+    own.extend(words(message));
     let cues = cues_of(&own);
-    let asks_detail = is_question(message.trim_end()) && cues.has(Cues::POINTER);
-    (asks_detail || asks_openly(&own)) && !cues.has(Cues::OTHER | Cues::MINE) && !own.iter().any(is_specific)
+
+    (cues.has(Cues::POINTER) || asks_openly(&own))
+        && !cues.has(Cues::OTHER | Cues::MINE)
+        && !own.iter().any(is_specific)
 }
 
 /// Whether a clause of `text` is a question of general knowledge: "What is the capital of Peru?" It has nothing of the
@@ -101,9 +107,10 @@ fn is_specific(word: &Word) -> bool {
 
 /// How the user's `reply` took what the assistant `said`.
 fn taken(said: &str, reply: &str) -> Reception {
-    let first: Vec<_> = words(reply).take(12).collect();
-    let opening = cues_of(&first[..first.len().min(5)]);
-    if opening.has(Cues::NEGATION | Cues::CHANGE) || cues_of(&first).has(Cues::OTHER) && !opening.has(Cues::ASSENT) {
+    let mut rest = words(reply).map(|word| word.cues);
+    let opening = rest.by_ref().take(5).fold(Cues::NONE, |all, cues| all | cues);
+    let mut wants_other = || opening.has(Cues::OTHER) || rest.by_ref().take(7).any(|cues| cues.has(Cues::OTHER));
+    if opening.has(Cues::NEGATION | Cues::CHANGE) || !opening.has(Cues::ASSENT) && wants_other() {
         Reception::Declined
     } else if !opening.has(Cues::ASSENT) {
         Reception::Plain

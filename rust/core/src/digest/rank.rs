@@ -74,9 +74,14 @@ impl<'a> Pool<'a> {
     pub fn new(kept: &'a [Quote<String>], evicted: &'a [Passage]) -> Self {
         let turns = kept.iter().map(|clause| clause.turn).chain(evicted.iter().map(|passage| passage.turn));
         let mut pool = Self { newest_turn: turns.max().unwrap_or(0), ..Self::default() };
-        pool.ids.reserve(1024);
-        pool.terms.reserve(1024);
-        pool.uses.reserve(2048);
+        // Growing the tables costs more than filling them.
+        let bytes = kept.iter().map(|clause| clause.text.len()).chain(evicted.iter().map(|passage| passage.text.len()));
+        let size = bytes.sum::<usize>().min(1 << 20);
+        pool.ids.reserve(size / 6);
+        pool.terms.reserve(size / 6);
+        pool.uses.reserve(size / 3);
+        pool.clauses.reserve(size / 24);
+        pool.units.reserve(size / 24);
         let mut list = Vec::new();
         let mut old = kept.iter().peekable();
         for (at, passage) in evicted.iter().enumerate() {

@@ -29,6 +29,7 @@ pub(super) fn factor(quote: &Quote<&str>, cues: Cues, age: u32) -> f32 {
 }
 
 /// The terms that end at `list[at]`, with their weights: the word, and the pair that it makes with the one before.
+#[inline]
 pub(super) fn terms(list: &[Word], at: usize, by_user: bool) -> [(u64, f32); 2] {
     use WordKind::*;
     let (word, before) = (&list[at], list[..at].last());
@@ -68,7 +69,12 @@ pub(super) fn terms(list: &[Word], at: usize, by_user: bool) -> [(u64, f32); 2] 
         (Capitalized, Capitalized) => 1.0,
         _ => 0.0,
     };
-    [(word.hash, alone), (pair(before.hash, word.hash), together)]
+    let both = pair(before.hash, word.hash);
+    // Inside a run of characters the pair stands for the character too, which halves the terms to look up.
+    if word.kind == Unspaced && before.kind == Unspaced && together > 0.0 {
+        return [(both, alone + together), (0, 0.0)];
+    }
+    [(word.hash, alone), (both, together)]
 }
 
 fn is_hiragana(word: &Word) -> bool {

@@ -42,12 +42,17 @@ pub fn fold(c: char) -> char {
     match c {
         _ if c.is_ascii() => c.to_ascii_lowercase(),
         FIRST_HAN..=LAST_HAN => SIMPLIFIED[c as usize - FIRST_HAN as usize],
-        _ if is_unspaced(c) => c,
-        _ => narrow(c).to_lowercase().next().unwrap_or(c),
+        _ => fold_other(c),
     }
 }
 
+#[cold]
+fn fold_other(c: char) -> char {
+    if is_unspaced(c) { c } else { narrow(c).to_lowercase().next().unwrap_or(c) }
+}
+
 /// The hash of two things in order.
+#[inline]
 pub fn pair(first: u64, second: u64) -> u64 {
     (first.rotate_left(23) ^ second).wrapping_mul(0x9e37_79b9_7f4a_7c15)
 }
@@ -58,6 +63,7 @@ pub fn hash(word: &str) -> u64 {
 }
 
 /// Han, kana, Thai and its neighbours, and Hangul, whose particles join the word before them.
+#[inline]
 pub fn is_unspaced(c: char) -> bool {
     matches!(c, '\u{3400}'..='\u{9fff}' | '\u{3041}'..='\u{30fa}' | '\u{30fc}' | '\u{ac00}'..='\u{d7a3}'
         | '\u{e01}'..='\u{eff}' | '\u{1000}'..='\u{109f}' | '\u{1780}'..='\u{17d3}' | '\u{f900}'..='\u{faff}'
@@ -67,9 +73,15 @@ pub fn is_unspaced(c: char) -> bool {
 /// A letter or a digit of a script that puts spaces between its words.
 #[inline]
 pub fn is_spelled(c: char) -> bool {
-    c.is_ascii_alphanumeric() || (!c.is_ascii() && !is_unspaced(c) && c.is_alphanumeric())
+    match c {
+        _ if c.is_ascii() => c.is_ascii_alphanumeric(),
+        // Unicode's tables are slow to say no to the commonest marks.
+        '\u{2000}'..='\u{206f}' | '\u{3000}'..='\u{3002}' | '\u{ff01}'..='\u{ff0f}' | '\u{ff1a}'..='\u{ff20}' => false,
+        _ => !is_unspaced(c) && c.is_alphanumeric(),
+    }
 }
 
+#[inline]
 pub fn is_line_break(c: char) -> bool {
     matches!(c, '\n' | '\r' | '\u{b}' | '\u{c}' | '\u{85}' | '\u{2028}' | '\u{2029}')
 }

@@ -56,6 +56,7 @@ fn spans(text: &str, joins: impl Fn(&Clause) -> bool) -> Vec<Range<usize>> {
 /// The clauses of `text`. Its words replace those in `list`, as [`super::read`] gives them.
 pub fn clauses<'a>(text: &'a str, list: &mut Vec<Word<'a>>) -> Vec<Clause> {
     list.clear();
+    list.reserve(text.len() / 4);
     list.extend(words(text));
     let opening = text.trim_start();
     let is_json = opening.starts_with(['{', '[']) && opening[1..].trim_start().starts_with(['"', '{', '[']);
@@ -86,37 +87,42 @@ pub fn clauses<'a>(text: &'a str, list: &mut Vec<Word<'a>>) -> Vec<Clause> {
 /// Adds the position of each word of a sentence that starts a new clause, and whether that clause is tied.
 fn find_cuts(text: &str, own: &[Word], is_json: bool, cuts: &mut Vec<(usize, bool)>) {
     let gap = |at: usize| &text[own[at - 1].end()..own[at].start];
-    let is_pause = |at: usize| match gap(at) {
-        "" => false,
-        " " => matches!(own[at].text, "and" | "so") && own.get(at + 1).is_some_and(|next| next.cues.has(Cues::OPENER)),
-        gap => matches!(gap, ", " | "; " | "，" | "；") || gap == "," && own[at].kind == WordKind::Unspaced,
+    let is_pause = |at: usize| match &text.as_bytes()[own[at - 1].end()..own[at].start] {
+        [] => false,
+        b" " => own.get(at + 1).is_some_and(|next| next.cues.has(Cues::OPENER)) && is_conjunction(&own[at]),
+        b", " | b"; " => true,
+        _ => matches!(gap(at), "，" | "；") || gap(at) == "," && own[at].kind == WordKind::Unspaced,
     };
-    let mut freedom = None;
-    let mut first = 0;
+    let (mut first, mut known) = (0, None);
+    let mut freedom = || *known.get_or_insert_with(|| freedom_of(text, own));
     for at in 1..own.len() {
-        let (gap, length) = (gap(at), own[at].start - own[first].start);
-        let mut freedom = || *freedom.get_or_insert_with(|| freedom_of(text, own));
-        let cut = if gap.len() <= 1 && length <= LONGEST && !gap.contains(is_line_break) && !is_pause(at) {
-            None
-        } else if gap.contains(is_line_break) {
-            Some(!is_json)
-        } else if is_json {
-            let is_member = gap.contains(", \"") || gap.contains(",\"");
-            (gap.contains(['}', ']']) || length > LONGEST / 2 && is_member || length > 2 * LONGEST).then_some(false)
-        } else if is_pause(at) && freedom() != Freedom::Whole && !is_courtesy(own) {
+        let length = own[at].start - own[first].start;
+        let is_plain = super::sentences::is_plain_gap(text, &own[at - 1], &own[at]);
+        if is_plain && length <= LONGEST && !is_conjunction(&own[at]) {
+            continue;
+        }
+        let is_new_line = !is_plain && gap(at).contains(is_line_break);
+        let may_cut = if is_json {
+            let is_member = gap(at).contains(", \"") || gap(at).contains(",\"");
+            gap(at).contains(['}', ']']) || length > LONGEST / 2 && is_member || length > 2 * LONGEST
+        } else if !is_pause(at) {
+            length > LONGEST && freedom() == Freedom::Clauses
+        } else if first == 0 && is_courtesy(&own[..at]) {
+            !is_courtesy(own) && freedom() != Freedom::Whole
+        } else {
             let end = (at + 1..own.len()).find(|&next| is_pause(next)).unwrap_or(own.len());
             let asks = end == own.len() && text[own[end - 1].end()..].starts_with(['?', '？']);
-            let is_greeting = first == 0 && is_courtesy(&own[..at]);
-            (is_greeting || freedom() == Freedom::Clauses && stand_alone(&own[first..at], &own[at..end], asks))
-                .then_some(false)
-        } else {
-            (length > LONGEST && freedom() == Freedom::Clauses).then_some(false)
+            stand_alone(&own[first..at], &own[at..end], asks) && freedom() == Freedom::Clauses
         };
-        if let Some(tied) = cut {
-            cuts.push((at, tied));
+        if may_cut || is_new_line {
+            cuts.push((at, is_new_line && !is_json));
             first = at;
         }
     }
+}
+
+fn is_conjunction(word: &Word) -> bool {
+    matches!(word.text, "and" | "so")
 }
 
 /// Where a sentence may be cut.
@@ -129,24 +135,26 @@ enum Freedom {
 }
 
 fn freedom_of(text: &str, own: &[Word]) -> Freedom {
+    let is_joined =
+        |at: usize| (1..own.len()).contains(&at) && super::sentences::is_plain_gap(text, &own[at - 1], &own[at]);
+    let (mut cues, mut known) = (Cues::NONE, 0);
+    for (at, word) in own.iter().enumerate() {
+        let is_quoted =
+            at > 0 && !is_joined(at) && text[own[at - 1].end()..word.start].contains(['"', '“', '”', '「', '」']);
+        if is_quoted || !word.language.has_rules() {
+            return Freedom::Whole;
+        }
+        let is_inside = || is_joined(at) && is_joined(at + 1) && is_joined(at - 1);
+        cues |=
+            if word.cues.has(Cues::QUALIFIER) && is_inside() { word.cues.without(Cues::QUALIFIER) } else { word.cues };
+        let is_han = || word.text.starts_with(|c| matches!(c, '\u{3400}'..='\u{9fff}'));
+        known +=
+            usize::from(word.text.len() > 2 && word.cues != Cues::NONE || word.kind == WordKind::Unspaced && is_han());
+    }
     // Text in a language with no lists is read as English or Chinese, but has few of their words.
-    let is_han = |word: &&Word| word.text.starts_with(|c| matches!(c, '\u{3400}'..='\u{9fff}'));
-    let known = own.iter().filter(|word| word.text.len() > 2 && word.cues != Cues::NONE || is_han(word)).count();
-    let cues = cues_of(own);
-    let is_quoting = text[own[0].start..own[own.len() - 1].end()].contains(['"', '“', '「']);
-    let is_at_edge = |at: usize| {
-        let touches =
-            |at: usize| (1..own.len()).contains(&at) && matches!(&text[own[at - 1].end()..own[at].start], "" | " ");
-        !touches(at) || !touches(at + 1) || !touches(at - 1)
-    };
-    let is_qualified = || (0..own.len()).any(|at| own[at].cues.has(Cues::QUALIFIER) && is_at_edge(at));
-    if 5 * known < own.len()
-        || own.iter().any(|word| !word.language.has_rules())
-        || cues.has(Cues::REPORT)
-        || is_quoting
-    {
+    if 5 * known < own.len() || cues.has(Cues::REPORT) {
         Freedom::Whole
-    } else if cues.has(Cues::NEGATION | Cues::CONDITION | Cues::CONTRAST | Cues::RETRACTION) || is_qualified() {
+    } else if cues.has(Cues::NEGATION | Cues::CONDITION | Cues::CONTRAST | Cues::RETRACTION | Cues::QUALIFIER) {
         Freedom::Greeting
     } else {
         Freedom::Clauses
@@ -162,7 +170,7 @@ fn is_courtesy(own: &[Word]) -> bool {
 /// Whether the words on both sides of a pause mean the same apart. `asks` says that a question mark follows `right`.
 fn stand_alone(left: &[Word], right: &[Word], asks: bool) -> bool {
     let opens = |own: &[Word]| {
-        let mut rest = own.iter().skip_while(|word| matches!(word.text, "and" | "so"));
+        let mut rest = own.iter().skip_while(|word| is_conjunction(word));
         own.len() > 3 && rest.next().is_some_and(|word| word.cues.has(Cues::OPENER))
     };
     if is_courtesy(right) {
@@ -170,18 +178,22 @@ fn stand_alone(left: &[Word], right: &[Word], asks: bool) -> bool {
         return !asks;
     }
     // Chinese leaves subjects out, so a clause may open with any word. A short one is a topic or an item of a list.
-    let is_chinese = |own: &[Word]| own.iter().filter(|word| word.language == Language::Chinese).count() > 2;
-    is_chinese(left) && is_chinese(right) || opens(left) && opens(right)
+    let is_chinese = |own: &[Word]| own.iter().filter(|word| word.language == Language::Chinese).nth(2).is_some();
+    is_chinese(right) && is_chinese(left) || opens(right) && opens(left)
 }
 
 /// The length of the marks at the start of a gap that close the clause before it.
 fn closing_marks(gap: &str) -> usize {
-    // French puts a space before these.
-    let space = usize::from(gap.starts_with(" ?") || gap.starts_with(" !"));
-    let closes = |c: &char| !c.is_whitespace() && !"“‘（《「【([{$¥￥€£#¿¡".contains(*c);
-    // A sign after an amount belongs to it: "50 €".
-    let sign = [" €", "€", " %", " $", " £"].into_iter().find(|sign| gap.starts_with(sign)).map_or(space, str::len);
-    sign + gap[sign..].chars().take(6).take_while(closes).map(char::len_utf8).sum::<usize>()
+    // A sign after an amount belongs to it, and French puts a space before "?" and "!".
+    let spaced = usize::from(gap.strip_prefix(' ').is_some_and(|rest| rest.starts_with(['?', '!', '%', '€'])));
+    let closes = |c: &char| {
+        !c.is_whitespace()
+            && !matches!(
+                c,
+                '“' | '‘' | '（' | '《' | '「' | '【' | '(' | '[' | '{' | '$' | '¥' | '￥' | '£' | '#' | '¿' | '¡'
+            )
+    };
+    spaced + gap[spaced..].chars().take(6).take_while(closes).map(char::len_utf8).sum::<usize>()
 }
 
 /// The length of the marks at the end of a gap that open the clause after it: a quote, a sign or a bullet.

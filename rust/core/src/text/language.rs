@@ -8,6 +8,8 @@ use super::words::spellings;
 
 /// How many bytes on each side of a word can vote on its language.
 const REACH: usize = 120;
+/// How many listed words are enough to decide.
+const VOTERS: usize = 6;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Language {
@@ -21,10 +23,12 @@ pub enum Language {
 
 impl Language {
     /// Whether the lexicon has its phrases, and its sentences may be cut.
+    #[inline]
     pub fn has_rules(self) -> bool {
         matches!(self, Self::English | Self::Chinese)
     }
 
+    #[inline]
     pub(super) fn bit(self) -> u8 {
         1 << self as u8
     }
@@ -37,7 +41,7 @@ pub(super) fn sentence_language(text: &str, at: usize, current: Language) -> (La
     let start = text[from..at].rfind(ENDS).map_or(from, |end| from + end + 1);
     let end = text[at..to].find(ENDS).map_or(to, |end| at + end);
     let mut votes = [Language::French, Language::Spanish, Language::German, Language::English].map(|one| (one, 0));
-    for entry in spellings(&text[start..end]).filter_map(|word| entry(word.hash)) {
+    for entry in spellings(&text[start..end]).filter_map(|word| entry(word.hash)).take(VOTERS) {
         votes.iter_mut().for_each(|(language, count)| *count += usize::from(entry.is_in(*language)));
     }
     let best = votes.into_iter().max_by_key(|&(language, count)| (count, language == current));

@@ -14,12 +14,12 @@ const LONGEST_QUOTATION: usize = 600;
 
 /// The positions in `list` of each sentence's words. `list` has the words of `text`.
 pub(super) fn split(text: &str, list: &[Word]) -> Vec<Range<usize>> {
-    let mut found = Vec::new();
+    let mut found = Vec::with_capacity(list.len() / 8 + 1);
     let mut first = 0;
     let mut quoted_until = list.first().map_or(0, |word| quotation_end(text, 0..word.start));
     for (at, pair) in list.windows(2).enumerate() {
         let gap = pair[0].end()..pair[1].start;
-        if matches!(text.as_bytes()[gap.clone()], [] | [b' '] | [b',', b' ']) {
+        if is_plain_gap(text, &pair[0], &pair[1]) || matches!(&text[gap.clone()], ", " | "，" | "、") {
             continue;
         }
         if gap.end > quoted_until {
@@ -32,6 +32,13 @@ pub(super) fn split(text: &str, list: &[Word]) -> Vec<Range<usize>> {
     }
     found.extend((first < list.len()).then_some(first..list.len()));
     found
+}
+
+/// Whether there is at most a space between two words.
+#[inline]
+pub(super) fn is_plain_gap(text: &str, word: &Word, next: &Word) -> bool {
+    let end = word.end();
+    next.start == end || next.start == end + 1 && text.as_bytes()[end] == b' '
 }
 
 /// Where a quotation that opens in `gap` ends, on the same line, or 0.
@@ -69,11 +76,13 @@ fn ends_sentence(text: &str, word: &Word, next: &Word, is_alone: bool) -> bool {
     if gap.starts_with(". ") && (abbreviates || word.cues.has(Cues::ABBREVIATION)) {
         return false;
     }
-    // People start chat sentences in lower case, which Unicode takes for the sign of an abbreviation.
-    if gap == ". " && next.cues.has(Cues::OPENER) {
+    // The usual ends need no segmenter. It would also take a chat sentence in lower case for the sign of an abbreviation.
+    if matches!(gap, "? " | "! " | "。" | "？" | "！")
+        || gap == ". " && (next.kind == WordKind::Capitalized || next.cues.has(Cues::OPENER))
+    {
         return true;
     }
     let is_continued = gap.contains(['"', '”', '」']) && next.kind != WordKind::Capitalized && !gap.contains('。');
     let around = text.floor_char_boundary(word.end() - 1)..text.ceil_char_boundary(next.start + 1);
-    !is_continued && !matches!(gap, "，" | "、") && text[around].split_sentence_bounds().nth(1).is_some()
+    !is_continued && text[around].split_sentence_bounds().nth(1).is_some()
 }

@@ -10,6 +10,7 @@ use std::sync::LazyLock;
 use rust_stemmers::{Algorithm, Stemmer};
 use rustc_hash::FxHashMap;
 
+use super::chars::SEED;
 use super::{Cues, Language, Word, WordKind, fold, hash, pair, words};
 
 /// Longer words are data, and the stemmer is not linear.
@@ -50,8 +51,10 @@ pub fn terms(text: &str, mut each: impl FnMut(Term)) {
         match word.kind {
             WordKind::Unspaced => {
                 let goes_on = content.peek().is_some_and(|next| next.kind == word.kind && next.start == word.end());
-                let is_alone = before.is_none() && !goes_on && word.text.chars().nth(1).is_none();
-                for own in word.text.chars().map(|c| pair(1, u64::from(fold(c)))) {
+                let is_alone = before.is_none() && !goes_on && word.text.len() <= 4;
+                let is_single = word.text.len() <= 3;
+                for own in word.text.chars().map(|c| if is_single { word.hash } else { pair(SEED, u64::from(fold(c))) })
+                {
                     emit(own, if is_alone { weight } else { 0.4 * weight });
                     if let Some(before) = before.replace(own) {
                         emit(pair(before, own), weight);

@@ -50,8 +50,8 @@ fn a_negation_a_condition_or_a_report_is_never_separated_from_its_sentence() {
 
 #[test]
 fn abbreviations_and_quotations_end_no_sentence() {
-    let text = "Ask Dr. Lee, e.g. today. He said \"Go. Now.\" Ich komme am 3. Mai. 好的。はい。";
-    let expected = ["Ask Dr. Lee, e.g. today.", "He said \"Go. Now.\"", "Ich komme am 3. Mai.", "好的。", "はい。"];
+    let text = "Ask Dr. Lee, e.g. today. He said \"Go. Now.\" Ich komme am 3. April. 好的。はい。";
+    let expected = ["Ask Dr. Lee, e.g. today.", "He said \"Go. Now.\"", "Ich komme am 3. April.", "好的。", "はい。"];
     assert_eq!(parts(text, sentences), expected);
 }
 

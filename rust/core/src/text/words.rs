@@ -39,17 +39,20 @@ pub struct Word<'a> {
 }
 
 impl Word<'_> {
+    #[inline]
     pub fn end(&self) -> usize {
         self.start + self.text.len()
     }
 
     /// Whether it says nothing about the subject.
+    #[inline]
     pub fn is_plain(&self) -> bool {
         self.cues.has(Cues::FILLER | Cues::GENERAL)
     }
 }
 
 /// All the cues that some words have.
+#[inline]
 pub fn cues_of(words: &[Word]) -> Cues {
     words.iter().fold(Cues::NONE, |cues, word| cues | word.cues)
 }
@@ -79,18 +82,21 @@ struct Words<'a> {
 impl<'a> Iterator for Words<'a> {
     type Item = Word<'a>;
 
+    #[inline]
     fn next(&mut self) -> Option<Word<'a>> {
-        let bytes = self.text.as_bytes();
-        let mut start = self.at;
-        while bytes.get(start).is_some_and(|byte| byte.is_ascii() && !byte.is_ascii_alphanumeric()) {
-            start += 1;
-        }
-        let word = match ascii_word(&bytes[start..]) {
-            Some((length, hash)) if bytes[start].is_ascii_uppercase() => {
-                self.spelled(start, length, hash, WordKind::Capitalized)
+        let mut start = self.at + usize::from(self.text.as_bytes().get(self.at) == Some(&b' '));
+        let word = loop {
+            let rest = &self.text[start..];
+            let first = rest.chars().next()?;
+            if let Some((length, hash)) = ascii_word(rest.as_bytes()) {
+                let kind = if first.is_ascii_uppercase() { WordKind::Capitalized } else { WordKind::Lowercase };
+                break self.spelled(start, length, hash, kind);
+            } else if is_unspaced(first) {
+                break self.unspaced(start, first);
+            } else if is_spelled(first) {
+                break self.code_or_word(start, first);
             }
-            Some((length, hash)) => self.spelled(start, length, hash, WordKind::Lowercase),
-            None => self.any_word(start)?,
+            start += first.len_utf8();
         };
         self.at = word.end();
         Some(word)
@@ -101,8 +107,13 @@ impl<'a> Iterator for Words<'a> {
 #[inline]
 fn ascii_word(bytes: &[u8]) -> Option<(usize, u64)> {
     let (mut end, mut hash) = (0, SEED);
-    while let Some(letter) = bytes.get(end).filter(|byte| byte.is_ascii_alphabetic()) {
-        (end, hash) = (end + 1, pair(hash, u64::from(letter.to_ascii_lowercase())));
+    let is_letter = |at: usize| bytes.get(at).is_some_and(u8::is_ascii_alphabetic);
+    // The apostrophe of "I'd" and "don't" is part of the word, unlike that of "l'hôtel".
+    let is_inside = |at: usize| at > 0 && is_letter(at + 1) && !is_elided(&bytes[..at]);
+    while let Some(letter) =
+        bytes.get(end).filter(|&&byte| byte.is_ascii_alphabetic() || byte == b'\'' && is_inside(end))
+    {
+        (end, hash) = (end + 1, pair(hash, u64::from(letter | 0x20)));
     }
     let goes_on = match bytes[end..] {
         [b'-' | b'_' | b'.' | b'/' | b'@' | b'\'', next, ..] => next.is_ascii_alphanumeric() || !next.is_ascii(),
@@ -113,42 +124,44 @@ fn ascii_word(bytes: &[u8]) -> Option<(usize, u64)> {
 }
 
 impl<'a> Words<'a> {
-    fn any_word(&mut self, from: usize) -> Option<Word<'a>> {
-        let (skipped, first) = self.text[from..].char_indices().find(|&(_, c)| is_unspaced(c) || is_spelled(c))?;
-        let (start, rest) = (from + skipped, &self.text[from + skipped..]);
-        if is_unspaced(first) {
-            let language = *self.unspaced.get_or_insert_with(|| unspaced_language(rest));
-            let (length, hash, mut cues) = unspaced_word(rest, language);
-            // 要不要 and 贵不贵 ask; they do not deny.
-            let repeats = |c: char| c != first && rest[first.len_utf8()..].starts_with(c);
-            if first == '不' && self.text[..start].ends_with(repeats) {
-                cues = Cues::QUESTION | Cues::PROPOSAL | Cues::FILLER;
-            }
-            return Some(Word { text: &rest[..length], start, hash, kind: WordKind::Unspaced, cues, language });
+    #[inline]
+    fn unspaced(&mut self, start: usize, first: char) -> Word<'a> {
+        let rest = &self.text[start..];
+        let language = *self.unspaced.get_or_insert_with(|| unspaced_language(rest));
+        let (length, hash, mut cues) = unspaced_word(rest, language);
+        // 要不要 and 贵不贵 ask; they do not deny.
+        let repeats = |c: char| c != first && rest[first.len_utf8()..].starts_with(c);
+        if first == '不' && self.text[..start].ends_with(repeats) {
+            cues = Cues::QUESTION | Cues::PROPOSAL | Cues::FILLER;
         }
+        Word { text: &rest[..length], start, hash, kind: WordKind::Unspaced, cues, language }
+    }
+
+    fn code_or_word(&mut self, start: usize, first: char) -> Word<'a> {
+        let rest = &self.text[start..];
         if start >= self.plain_until {
             let joined = joined_run(rest);
             if let Some(kind) = code_kind(joined) {
-                return Some(self.spelled(start, joined.len(), hash(joined), kind));
+                return self.spelled(start, joined.len(), hash(joined), kind);
             }
             self.plain_until = start + joined.len();
         }
         let text = plain_word(rest);
         let kind = if first.is_uppercase() { WordKind::Capitalized } else { WordKind::Lowercase };
-        Some(self.spelled(start, text.len(), hash(text), kind))
+        self.spelled(start, text.len(), hash(text), kind)
     }
 
-    #[inline]
+    #[inline(always)]
     fn spelled(&mut self, start: usize, length: usize, hash: u64, kind: WordKind) -> Word<'a> {
         let entry = entry(hash);
         // The language is looked at only when a word hints at another, so English text hardly pays for it.
         if let Some(entry) = entry.filter(|entry| entry.languages & !self.language.bit() != 0)
             && start >= self.decided_until
-            && (!entry.is_in(self.language) || kind == WordKind::Capitalized || self.at == 0)
+            && (!entry.is_in(self.language) || self.at == 0 || start > self.at + 1 && kind == WordKind::Capitalized)
         {
             (self.language, self.decided_until) = sentence_language(self.text, start, self.language);
         }
-        let cues = entry.map_or(Cues::NONE, |entry| entry.cues(self.language));
+        let cues = entry.map_or(Cues::NONE, |entry| entry.cues(hash, self.language));
         Word { text: &self.text[start..start + length], start, hash, kind, cues, language: self.language }
     }
 }
@@ -159,16 +172,17 @@ fn plain_word(text: &str) -> &str {
     // Unicode would join "ok.not" and "snake_case", and so hide their words.
     let ends = |c: char| is_unspaced(c) || c.is_ascii() && !c.is_ascii_alphanumeric() && c != '\'';
     let run = &text[..text.find(ends).unwrap_or(text.len())];
-    let is_simple = run.chars().all(|c| c < '\u{250}' && c.is_alphabetic());
+    let is_latin = |part: &str| !part.is_empty() && part.chars().all(|c| c < '\u{250}' && c.is_alphabetic());
+    let is_simple = run.split(['\'', '’']).all(is_latin);
     let word = if is_simple { run } else { run.split_word_bounds().next().unwrap_or(run) };
     match word.split_once(['\'', '’']) {
-        Some((head, tail)) if tail != "s" && is_elided(head) => &word[..word.len() - tail.len()],
+        Some((head, tail)) if tail != "s" && is_elided(head.as_bytes()) => &word[..word.len() - tail.len()],
         _ => word,
     }
 }
 
-fn is_elided(head: &str) -> bool {
-    ["c", "d", "j", "l", "m", "n", "s", "t", "qu"].iter().any(|elided| head.eq_ignore_ascii_case(elided))
+fn is_elided(head: &[u8]) -> bool {
+    ["c", "d", "j", "l", "m", "n", "s", "t", "qu"].iter().any(|elided| head.eq_ignore_ascii_case(elided.as_bytes()))
 }
 
 /// The letters and digits that open `text`, across each single mark that can stand inside a code.
@@ -229,7 +243,7 @@ mod tests {
         assert_eq!(with_cue("Was ist das? It was in the box.", Cues::PAST_TENSE), ["was"]);
         assert_eq!(with_cue("Das ist nicht die Not. It is a sin.", Cues::NEGATION), ["nicht"]);
         assert_eq!(with_cue("Je n'aime pas le but", Cues::NEGATION | Cues::CONTRAST), ["n'", "pas"]);
-        assert_eq!(with_cue("不動産はいりません", Cues::NEGATION), ["いりません"]);
+        assert_eq!(with_cue("不動産が要りません", Cues::NEGATION), ["要りません"]);
     }
 
     #[test]

@@ -60,6 +60,7 @@ impl Cues {
     pub const PERSON: Self = Self(1 << 28);
 
     /// Whether any of `cues` is present.
+    #[inline]
     pub const fn has(self, cues: Self) -> bool {
         self.0 & cues.0 != 0
     }

@@ -28,8 +28,8 @@ type Phrases = &'static [(&'static [Sense], &'static str)];
 
 #[derive(Clone, Copy, Default)]
 pub(super) struct Entry {
-    /// By language.
-    cues: [Cues; 6],
+    /// Its cues in English or Chinese. Those in another language are under a key of their own, to keep entries small.
+    cues: Cues,
     /// A bit for each language that lists it.
     pub languages: u8,
     /// Whether a longer word of a script without spaces starts with it.
@@ -45,13 +45,19 @@ struct Phrase {
 }
 
 impl Entry {
-    pub fn cues(&self, language: Language) -> Cues {
-        self.cues[language as usize]
+    #[inline]
+    pub fn cues(&self, hash: u64, language: Language) -> Cues {
+        if language.has_rules() { self.cues } else { entry(key(hash, language)).map_or(Cues::NONE, |entry| entry.cues) }
     }
 
+    #[inline]
     pub fn is_in(&self, language: Language) -> bool {
         self.languages & language.bit() != 0
     }
+}
+
+fn key(hash: u64, language: Language) -> u64 {
+    if language.has_rules() { hash } else { pair(hash, language as u64) }
 }
 
 static LEXICON: LazyLock<FxHashMap<u64, Entry>> = LazyLock::new(|| {
@@ -67,9 +73,8 @@ static LEXICON: LazyLock<FxHashMap<u64, Entry>> = LazyLock::new(|| {
     ];
     for (language, classes) in lists {
         for (cues, word) in classes.iter().flat_map(|(cues, list)| list.split_whitespace().map(move |w| (cues, w))) {
-            let entry = lexicon.entry(hash(word)).or_default();
-            entry.cues[language as usize] |= cues.with_implied();
-            entry.languages |= language.bit();
+            lexicon.entry(key(hash(word), language)).or_default().cues |= cues.with_implied();
+            lexicon.entry(hash(word)).or_default().languages |= language.bit();
             for (_, prefix) in prefixes(word).filter(|&(end, _)| end < word.len()) {
                 lexicon.entry(prefix).or_default().is_prefix = true;
             }
@@ -126,13 +131,14 @@ pub(super) fn entry(hash: u64) -> Option<&'static Entry> {
 
 /// The length, hash and cues of the word that opens `text` in a script without spaces: the longest that is listed, or
 /// else one character.
+#[inline]
 pub(super) fn unspaced_word(text: &str, language: Language) -> (usize, u64, Cues) {
     let (mut found, mut key) = ((0, SEED, Cues::NONE), SEED);
     for (at, c) in text.char_indices() {
         key = pair(key, u64::from(fold(c)));
         let entry = entry(key);
         if at == 0 || entry.is_some_and(|entry| entry.is_in(language)) {
-            found = (at + c.len_utf8(), key, entry.map_or(Cues::NONE, |entry| entry.cues(language)));
+            found = (at + c.len_utf8(), key, entry.map_or(Cues::NONE, |entry| entry.cues(key, language)));
         }
         if !entry.is_some_and(|entry| entry.is_prefix) {
             break;
