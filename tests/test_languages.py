@@ -123,6 +123,7 @@ def test_recall_finds_another_form_of_a_word(text, question):
     [
         ("Ich möchte doch schwarz.", "black"),
         ("Ich möchte nicht schwarz.", "red"),
+        ("Ich möchte nicht, dass Sie schwarz schicken.", "red"),
         ("Meine Schwester will schwarz.", "red"),
         ("No quiero el negro.", "red"),
         ("Mi hermana quiere el negro.", "red"),

@@ -213,3 +213,9 @@ def test_the_guard_puts_back_a_constraint_that_has_no_negation():
 def test_the_guard_puts_back_a_german_refusal_whole():
     refusal = "Ich möchte nicht, dass Sie die Bestellung A12345 stornieren."
     assert refusal in guarded([user(refusal), assistant("OK.")], "Bestellung A12345 stornieren.")[0]
+
+
+def test_pasted_code_gives_way_to_what_the_user_says():
+    code = "\n".join(f"Column{number} INTEGER NOT NULL;" for number in range(30))
+    opening = [user(f"The shop opens in Ghent.\n```sql\n{code}\n```")]
+    assert all("Ghent" in summary for summary in summaries_after(opening) if "NULL" in summary)

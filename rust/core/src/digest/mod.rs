@@ -75,6 +75,9 @@ pub enum Reception {
     /// It is a question that says nothing about the user, or the answer to one. It can be asked again.
     #[serde(rename = "l")]
     Lookup,
+    /// It is a line of fenced code, whose words are not the speaker's own.
+    #[serde(rename = "f")]
+    Code,
 }
 
 impl<T> Quote<T> {

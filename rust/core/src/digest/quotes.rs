@@ -36,7 +36,11 @@ pub(super) fn append<'a>(
         Reception::Plain | Reception::Accepted if speaker == Speaker::Assistant && is_lookup(said) => Reception::Lookup,
         reception => reception,
     };
+    let fences: Vec<_> = memchr::memchr_iter(b'`', text.as_bytes())
+        .filter(|&at| text[at..].starts_with("```") && !text[..at].ends_with('`'))
+        .collect();
     for (place, clause) in own.iter().enumerate() {
+        let is_code = fences.partition_point(|&fence| fence <= clause.span.start) % 2 == 1;
         reception = match speaker {
             Speaker::User if is_trivia(clause, &list[clause.words.clone()], text, said) => Reception::Lookup,
             Speaker::User if clause.cues.has(Cues::REQUEST) => Reception::Requested,
@@ -49,7 +53,7 @@ pub(super) fn append<'a>(
             speaker,
             place: place as u32,
             tied: clause.tied || place < answering,
-            reception,
+            reception: if is_code { Reception::Code } else { reception },
             text: &text[clause.span.clone()],
             name,
             starts_inside: clause.continues,

@@ -8,7 +8,7 @@ use std::ops::Range;
 
 use rustc_hash::FxHashMap;
 
-use super::{Quote, quotes, worth};
+use super::{Quote, Reception, quotes, worth};
 use crate::text::{
     Cues, Passage, Speaker, Word, WordKind, cues_of, denied, dismisses, hash, is_question, names_nothing, pair, read,
     words,
@@ -128,7 +128,8 @@ impl<'a> Pool<'a> {
             self.units.push(Unit { clauses: at..at, uses: self.uses.len()..self.uses.len(), cost: 0 });
         }
         let (cues, asks) = (cues_of(list), is_question(clause.text));
-        let by_user = matches!(clause.speaker, Speaker::User | Speaker::System);
+        let is_prose = clause.speaker != Speaker::Tool && clause.reception != Reception::Code;
+        let by_user = is_prose && clause.speaker != Speaker::Assistant;
         self.salt = clause.name.filter(|_| by_user).map_or(0, hash);
         let denied = if asks || !cues.has(Cues::NEGATION) { 0..0 } else { denied(list) };
         let constrains = !asks && (!denied.is_empty() || cues.has(Cues::RULE | Cues::LIMIT | Cues::CHANGE));
@@ -155,7 +156,7 @@ impl<'a> Pool<'a> {
             }
             // A reference or an address is needed later, whoever gave it and however it was taken.
             let is_reference = word.kind == WordKind::Identifier && word.text.contains(char::is_alphabetic);
-            if is_reference && clause.speaker != Speaker::Tool {
+            if is_reference && is_prose {
                 alone.1 *= (6.0 / factor).max(1.0);
             }
             for (hash, weight) in [alone, together].into_iter().filter(|&(_, weight)| weight > 0.0) {

@@ -5,7 +5,7 @@
 
 use rustc_hash::FxHashSet;
 
-use super::{Quote, quotes, worth};
+use super::{Quote, Reception, quotes, worth};
 use crate::text::{
     Cues, Passage, Speaker, Word, WordKind, clauses, cues_of, denied, dismisses, is_question, names_nothing, read,
     without_label, words,
@@ -126,17 +126,10 @@ fn candidates<'a>(turns: &'a [Passage], background: &[&str]) -> Vec<Quote<&'a st
             Speaker::Tool | Speaker::System => false,
         };
         if is_wanted {
-            let first = all.len();
-            let (own, _) = quotes::append(&mut all, turns, at, &mut list);
-            let fences: Vec<_> = passage.text.match_indices("```").map(|(at, _)| at).collect();
-            let is_prose = |quote: &Quote<&str>| {
-                fences.partition_point(|&fence| fence <= own[quote.place as usize].span.start) % 2 == 0
-            };
-            let mut added = all.split_off(first);
-            added.retain(is_prose);
-            all.append(&mut added);
+            quotes::append(&mut all, turns, at, &mut list);
         }
     }
+    all.retain(|quote| quote.reception != Reception::Code);
     all
 }
 

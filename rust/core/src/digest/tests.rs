@@ -32,6 +32,17 @@ fn a_summary_fits_and_is_made_of_substrings_of_its_sources() {
 }
 
 #[test]
+fn the_guard_drops_nothing_from_a_summary_that_only_quotes() {
+    let texts: Vec<_> = samples(600).collect();
+    for texts in texts.chunks(6) {
+        let turns = passages(texts.iter().map(|text| (Speaker::User, &**text)));
+        let summary = Digest::default().merged(&turns, 100, &count).render();
+        let verdict = guard(&summary, &turns, &[], &[], 100, &count);
+        assert!(summary.is_empty() || matches!(verdict, Verdict::Accepted { dropped: 0, .. }), "{summary}");
+    }
+}
+
+#[test]
 fn a_quote_that_release_1_stored_is_read() {
     let stored = rmp_serde::to_vec(&(3, 2, "u", 0, false, "r", "Book it.")).expect("a tuple encodes");
     let quote: Quote<String> = rmp_serde::from_slice(&stored).expect("the later fields have defaults");

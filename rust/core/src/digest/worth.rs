@@ -14,7 +14,7 @@ pub(super) const CONSTRAINT: f32 = 7.0;
 /// How much the speaker, the reception and the `age` in turns multiply the terms of a clause that has these `cues`.
 pub(super) fn factor(quote: &Quote<&str>, cues: Cues, age: u32) -> f32 {
     let base = match (quote.speaker, quote.reception) {
-        (Speaker::Tool, _) => 0.4,
+        (Speaker::Tool, _) | (_, Reception::Code) => 0.4,
         (Speaker::Assistant, Reception::Confirmed) => 4.0,
         (Speaker::Assistant, Reception::Accepted) => 1.1,
         (Speaker::Assistant, Reception::Declined | Reception::Lookup) => 0.5,

@@ -113,6 +113,12 @@ fn senses_of(word: &Word, before: &[Sense]) -> &'static [Sense] {
     let clause = before.iter().rev().take(8).take_while(|sense| !matches!(sense, Comma | Stop | Query | Link));
     let is_negated = clause.into_iter().any(|&sense| sense == Not);
     match word.cues {
+        // A verb between the value and the negation may be "arrive" as well as "want".
+        cues if cues.has(Cues::NEGATION) && matches!(before, [.., Value(_), Other] | [.., Value(_), Other, Other]) => {
+            &[Hedge]
+        }
+        // German sets a comma between a negation and the clause that it denies.
+        _ if word.text == "dass" && before.ends_with(&[Not, Comma]) => &[If],
         cues if cues.has(Cues::NEGATION) && !is_negated => &[Not],
         cues if cues.has(Cues::PERSON) => &[They, Want],
         cues if cues.has(Cues::SPEAKER) && !is_negated => &[I],

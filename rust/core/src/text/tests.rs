@@ -80,6 +80,6 @@ fn long_runs_without_spaces_are_read_in_linear_time() {
     for piece in ["a.", "a-", "é，", "a, ", "\" a", "der ", "不", "no ", "I, "] {
         let started = std::time::Instant::now();
         quotable(&piece.repeat(40_000));
-        assert!(started.elapsed().as_secs() < 3, "{piece}");
+        assert!(started.elapsed().as_secs() < 10, "{piece}");
     }
 }

@@ -128,7 +128,11 @@ impl<'a> Words<'a> {
     fn unspaced(&mut self, start: usize, first: char) -> Word<'a> {
         let rest = &self.text[start..];
         let language = *self.unspaced.get_or_insert_with(|| unspaced_language(rest));
-        let (length, hash, mut cues) = unspaced_word(rest, language);
+        let (mut length, mut hash, mut cues) = unspaced_word(rest, language);
+        // After a word, はい is the particle は and the start of the next word, and no "yes".
+        if first == 'は' && self.text[..start].ends_with(is_unspaced) {
+            (length, hash, cues) = unspaced_word("は", language);
+        }
         // 要不要 and 贵不贵 ask; they do not deny.
         let repeats = |c: char| c != first && rest[first.len_utf8()..].starts_with(c);
         if first == '不' && self.text[..start].ends_with(repeats) {
@@ -243,7 +247,7 @@ mod tests {
         assert_eq!(with_cue("Was ist das? It was in the box.", Cues::PAST_TENSE), ["was"]);
         assert_eq!(with_cue("Das ist nicht die Not. It is a sin.", Cues::NEGATION), ["nicht"]);
         assert_eq!(with_cue("Je n'aime pas le but", Cues::NEGATION | Cues::CONTRAST), ["n'", "pas"]);
-        assert_eq!(with_cue("不動産が要りません", Cues::NEGATION), ["要りません"]);
+        assert_eq!(with_cue("不動産はいりません", Cues::NEGATION | Cues::ASSENT), ["いりません"]);
     }
 
     #[test]

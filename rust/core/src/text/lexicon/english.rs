@@ -34,7 +34,7 @@ pub const WORDS: Words = &[
         wrong mistake cancelled canceled withdrew withdrawn"),
     (Cues::CHANGE, "actually instead change changed switch cancel correction wrong mistake meant"),
     (Cues::RULE, "must mustn't never always allergic allergy allergies intolerant vegetarian vegan mandatory
-        essential important deadline budget prefer preference remember ensure rule avoid forbidden"),
+        essential deadline budget prefer preference remember ensure rule avoid forbidden"),
     (Cues::LIMIT, "only require requires required requirement limit maximum minimum max least exceed under within"),
     (Cues::CONDITION, "if unless until otherwise provided whenever"),
     (Cues::REPORT, "say says said saying tell tells told wrote writes claim claims claimed asked asks suggested

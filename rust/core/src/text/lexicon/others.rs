@@ -8,7 +8,7 @@ use super::{Cues, Words};
 pub const ALSO_ENGLISH: &str = "die den des bin hat man war mit mal dank hallo gut super falls wen dies dir ans ins im
     um ca el la los las le les lo al de del en con sin son soy hay ha ya favor solo era dos y e o u mi yo se si tu un es
     sus ver dar error du au aux ma ton ta sa est ai pour par plus car comment pas non ne ni sans bon env ce on ont sept
-    dit tout faire hier important question budget six l' d' sur sous nos fait avant accord temps vale da er zu ihm";
+    dit tout faire hier question budget six l' d' sur sous nos fait avant accord temps vale da er zu ihm";
 
 #[rustfmt::skip]
 pub const GERMAN: Words = &[
@@ -25,7 +25,7 @@ pub const GERMAN: Words = &[
     (Cues::REFUSAL, "vermeiden vermeide hasse ablehnen abgelehnt außer"),
     (Cues::RETRACTION, "vergiss vergessen streichen stornieren storniere falsch egal"),
     (Cues::CHANGE, "stattdessen ändern doch eigentlich"),
-    (Cues::RULE, "muss müssen musst darf dürfen immer nie niemals unbedingt allergisch allergie wichtig bevorzuge
+    (Cues::RULE, "muss müssen musst darf dürfen immer nie niemals unbedingt allergisch allergie bevorzuge
         budget"),
     (Cues::LIMIT, "nur höchstens mindestens maximal"),
     (Cues::CONDITION, "wenn falls sofern sonst solange"),
@@ -57,7 +57,7 @@ pub const SPANISH: Words = &[
     (Cues::REFUSAL, "evitar evita odio rechazo excepto salvo"),
     (Cues::RETRACTION, "olvida olvídalo olvide cancela cancelar cancélalo déjalo error"),
     (Cues::CHANGE, "cambia cambiar mejor"),
-    (Cues::RULE, "debe debes debo siempre nunca jamás alérgico alérgica alergia importante prefiero presupuesto"),
+    (Cues::RULE, "debe debes debo siempre nunca jamás alérgico alérgica alergia prefiero presupuesto"),
     (Cues::LIMIT, "solo sólo solamente máximo mínimo"),
     (Cues::CONDITION, "si mientras"),
     (Cues::CONTRAST, "pero sino aunque salvo excepto"),
@@ -89,7 +89,7 @@ pub const FRENCH: Words = &[
     (Cues::REFUSAL, "éviter évitez déteste refuse sauf"),
     (Cues::RETRACTION, "oublie oubliez annule annulez annuler tomber erreur"),
     (Cues::CHANGE, "plutôt changer changez finalement"),
-    (Cues::RULE, "dois doit faut toujours jamais allergique allergie important préfère budget"),
+    (Cues::RULE, "dois doit faut toujours jamais allergique allergie préfère budget"),
     (Cues::LIMIT, "seulement uniquement maximum minimum"),
     (Cues::CONDITION, "si sinon"),
     (Cues::CONTRAST, "mais cependant pourtant toutefois sauf"),
