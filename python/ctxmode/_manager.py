@@ -25,10 +25,11 @@ class ContextManager:
     """
 
     def __init__(self, model: str | os.PathLike[str] | None = None, **settings: Any) -> None:
+        self._given = {"model", *(name for name, value in settings.items() if value is not None)}
         given = _settings.checked({"model": model, **settings})
         template = given.chat_template and models.template_source(given.chat_template)
         self._settings = given = dataclasses.replace(given, model=models.locate(given.model), chat_template=template)
-        self._service = Service(given, models.load(given.model, template, given.template_args))
+        self._service = Service(given, self._given, models.load(given.model, template, given.template_args))
 
     @classmethod
     def from_file(cls, path: str | os.PathLike[str], **overrides: Any) -> "ContextManager":
@@ -88,7 +89,8 @@ class ContextManager:
     ) -> Batch:
         """The prompts of many conversations, made on all cores and without the store or the hooks.
 
-        A conversation is a list of messages, or a dict of `messages` and perhaps `system` and `tools`. Each gives one
+        A conversation is a list of messages, or a dict of `messages` and perhaps `system`, `tools` and, for
+        `cache_ttl`, the `timestamps` of its messages in seconds. Each gives one
         request, or with `every_turn` one wherever a model would be called. A hosted model needs `ids=False`. An error
         has the number of its conversation in `conversation`.
         """
@@ -172,7 +174,7 @@ class ContextManager:
         await self.aclose()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return partial(type(self), **vars(self._settings)), ()
+        return partial(type(self), **{name: getattr(self._settings, name) for name in self._given}), ()
 
     def __repr__(self) -> str:
         settings = self._settings

@@ -24,6 +24,7 @@ EVENTS = (
     "summaries_empty",
     "summaries_oversized",
     "guard_repairs",
+    "guard_drops",
     "hook_results_stale",
     "hook_results_lost",
     "hook_jobs_dropped",

@@ -1,5 +1,6 @@
 """Many conversations in one call."""
 
+import numbers
 import os
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
@@ -13,6 +14,9 @@ from ctxmode.errors import ContextError, MessageError
 if TYPE_CHECKING:
     import numpy as np
     from numpy.typing import NDArray
+
+
+_Given = tuple[object, _core.Instructions | None, list[int]]
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,17 +46,25 @@ def run_batch(
     options = checks.switch("ids", ids), checks.switch("every_turn", every_turn), checks.whole("threads", threads, 1)
     given = checks.items("conversations", conversations)
     try:
-        numbers, tokens, reused, epoch, flat, offsets = engine.batch(_with_instructions(given), *options, local_clock())
+        places, tokens, reused, epoch, flat, offsets = engine.batch(_with_instructions(given), *options, local_clock())
     except ContextError as error:
         if error.conversation is not None:
             # Tracebacks show it from Python 3.11, which is also the first to have `add_note`.
             vars(error)["__notes__"] = [f"in conversation {error.conversation} of the batch, counted from 0"]
         raise
-    return Batch(numbers, tokens, reused, epoch, flat if ids else None, offsets if ids else None)
+    return Batch(places, tokens, reused, epoch, flat if ids else None, offsets if ids else None)
 
 
-def _with_instructions(conversations: Iterable[object]) -> list[tuple[object, _core.Instructions | None]]:
-    listed: list[tuple[object, _core.Instructions | None]] = []
+def _millis(timestamps: object) -> list[int]:
+    seconds = () if timestamps is None else checks.items("timestamps", timestamps)
+    for each in seconds:
+        if isinstance(each, bool) or not isinstance(each, numbers.Real) or not abs(each) < 1e12:
+            raise checks.refuse("each item of timestamps", "a time in seconds", each)
+    return [round(each * 1000) for each in seconds]
+
+
+def _with_instructions(conversations: Iterable[object]) -> list[_Given]:
+    listed: list[_Given] = []
     own: object = (None, None)
     instructions = None
     try:
@@ -65,7 +77,7 @@ def _with_instructions(conversations: Iterable[object]) -> list[tuple[object, _c
             # Conversations mostly share their tools, and comparing costs less than converting.
             if (given := (record.get("system"), tools)) != own:
                 own, instructions = given, _settings.instructions(*given)
-            listed.append((record["messages"], instructions))
+            listed.append((record["messages"], instructions, _millis(record.get("timestamps"))))
     except ContextError as error:
         error.conversation = len(listed)
         raise

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+from collections import Counter
 from typing import TYPE_CHECKING, Any
 
 from ctxmode import _core
@@ -72,6 +73,11 @@ class Prompt:
     def layers(self) -> dict[str, int]:
         """Tokens by layer: system, slots, summary, turns and notes. They add up to `tokens`."""
         return self._core.layers()
+
+    @property
+    def dropped(self) -> Counter[str]:
+        """How many messages are not shown whole, as "evicted", "masked" and "cut". It is empty if all of them are."""
+        return +Counter(self._core.dropped())
 
     @property
     def request_id(self) -> str:

@@ -1,6 +1,7 @@
 """What all the sessions of one manager share: the core's engine, the stores, the cache, the hooks and the counts."""
 
 import os
+from collections.abc import Collection
 from functools import cached_property
 from typing import TYPE_CHECKING
 
@@ -28,9 +29,10 @@ _SWEEP_SECONDS = 60.0
 
 
 class Service:
-    def __init__(self, settings: Settings, model: _core.Model) -> None:
+    def __init__(self, settings: Settings, given: Collection[str], model: _core.Model) -> None:
+        """`given` names the settings that the application set."""
         self.settings = settings
-        self.engine = _core.Engine(model, for_core(settings))
+        self.engine = _core.Engine(model, for_core(settings, given))
         self.stats = Stats(settings.namespace, self.engine.totals)
         if settings.metrics:
             from ctxmode._observe import metrics

@@ -21,7 +21,7 @@ from ctxmode._session.slots import AsyncSlots, Slots
 from ctxmode._session.usage import input_tokens
 from ctxmode._settings import Mode, checks
 from ctxmode._storage import aliases, ids
-from ctxmode.errors import StoreError
+from ctxmode.errors import NotFoundError, StoreError
 
 S = TypeVar("S", bound="_Flows")
 
@@ -54,11 +54,11 @@ class _Flows:
     def __repr__(self) -> str:
         return f"{type(self).__name__}(user={self.user!r}, id={self.id!r}, mode={self.mode!r})"
 
-    def _add(self, messages: tuple[object, ...]) -> Flow[None]:
+    def _add(self, messages: tuple[object, ...], pin: bool) -> Flow[None]:
         log = self._log
 
         def add(draft: _core.Draft) -> int:
-            return draft.add(messages)
+            return draft.add(messages, pin)
 
         start, head = (log.cached.unconfirmed and (yield from log.completes(add))) or (yield from log.update(add))
         if hooks := self._service.hooks:
@@ -70,21 +70,26 @@ class _Flows:
         if hooks := self._service.hooks:
             hooks.added(self._log, head, start)
 
-    def _prompt(self, request_id: str | None) -> Flow[Prompt]:
-        log = self._log
+    def _prompt(self, request_id: str | None, context: list[str] | None, millis: int | None = None) -> Flow[Prompt]:
+        """`millis` is the Unix time of a recorded request that is being replayed."""
+        log, serve = self._log, self._serve(request_id, context, millis)
         if request_id is not None:
             aliases.check(request_id)
         if request_id is None or self._storage is None or log.ttl is None:
-            return (yield from self._serve(request_id))[0]
-        log_id, context = log.head
-        guess = ids.Place(log.key, log_id[: ids.ID_BYTES] or ids.NO_ID, context.position + 1)
-        return (yield from self._storage.aliases.name(request_id, guess, log.cached, log.ttl, self._serve(request_id)))
+            return (yield from serve)[0]
+        log_id, head = log.head
+        guess = ids.Place(log.key, log_id[: ids.ID_BYTES] or ids.NO_ID, head.position + 1)
+        return (yield from self._storage.aliases.name(request_id, guess, log.cached, log.ttl, serve))
 
-    def _serve(self, request_id: str | None) -> Flow[tuple[Prompt, ids.Place]]:
+    def _serve(
+        self, request_id: str | None, context: list[str] | None, millis: int | None
+    ) -> Flow[tuple[Prompt, ids.Place]]:
         if hooks := self._service.hooks:
-            served, is_new, head = yield from hooks.serve(self._log, request_id)
+            served, is_new, head = yield from hooks.serve(self._log, request_id, context, millis)
         else:
-            (served, is_new, _), head = yield from self._log.update(lambda draft: draft.serve(request_id))
+            (served, is_new, _), head = yield from self._log.update(
+                lambda draft: draft.serve(request_id, context, millis)
+            )
         prompt = self._served(served, is_new, head.log_id[: ids.ID_BYTES])
         return prompt, prompt._place()
 
@@ -103,6 +108,12 @@ class _Flows:
             raise checks.refuse("the prompt to calibrate by", "one of this session's", prompt)
         reported = input_tokens(usage)
         return self._log.update(lambda draft: draft.calibrate(prompt._core, reported))
+
+    def _unpin(self, index: int) -> Flow[None]:
+        place = checks.whole("the index to unpin", index)
+        was_pinned, _ = yield from self._log.update(lambda draft: draft.unpin(place))
+        if not was_pinned:
+            raise NotFoundError(f"message {place} of this session is not pinned")
 
     def _messages(self) -> Flow[list[Any]]:
         return self._log.look(lambda context: context.messages(0, context.length))
@@ -144,6 +155,11 @@ class _Flows:
         log.cached.clear()
 
 
+def _documents(context: Iterable[str]) -> list[str]:
+    """A lone text is one document, and not a list of its characters."""
+    return [context] if isinstance(context, str) else list(checks.texts("context", context))
+
+
 def _listed(messages: Iterable[object]) -> object:
     """Reads an iterator once, since a change may be drafted again. The core refuses what is no list of messages."""
     is_iterable = isinstance(messages, Iterable) and not isinstance(messages, str | dict | list)
@@ -160,12 +176,15 @@ class Session(_Flows):
         """A mutable mapping of the active values. A key without a dot lives under "entity."."""
         return Slots(self._log)
 
-    def add(self, *messages: object) -> None:
-        """Adds OpenAI chat messages, as dicts or SDK objects: all of them or none."""
+    def add(self, *messages: object, pin: bool = False) -> None:
+        """Adds OpenAI chat messages, as dicts or SDK objects: all of them or none.
+
+        With `pin`, every prompt has them word for word until `unpin`. Pins that cannot fit raise `BudgetError`.
+        """
         if self._core is None:
-            run(self._add(messages))
+            run(self._add(messages, pin))
             return
-        is_new = self._core.add(messages)
+        is_new = self._core.add(messages, pin)
         if monotonic() >= self._cached.due:
             run(self._renew(is_new))
 
@@ -178,14 +197,23 @@ class Session(_Flows):
         if monotonic() >= self._cached.due:
             run(self._renew(is_new))
 
-    def prompt(self, request_id: str | None = None) -> Prompt:
-        """The request for the model's next reply. `request_id` is the caller's own name for it, for a snapshot."""
+    def prompt(self, request_id: str | None = None, *, context: Iterable[str] | None = None) -> Prompt:
+        """The request for the model's next reply. `request_id` is the caller's own name for it, for a snapshot.
+
+        `context` has texts for this round only, such as retrieved documents. They stay through the round's tool loop,
+        and are withdrawn when the user's next message comes.
+        """
+        documents = None if context is None else _documents(context)
         if self._core is None or request_id is not None:
-            return run(self._prompt(request_id))
-        prompt = self._served(*self._core.prompt())
+            return run(self._prompt(request_id, documents))
+        prompt = self._served(*self._core.prompt(documents))
         if monotonic() >= self._cached.due:
             run(self._renew(False))
         return prompt
+
+    def unpin(self, index: int) -> None:
+        """Lets a pinned message leave at a later compaction. `index` is its place in `messages()`."""
+        run(self._unpin(index))
 
     def calibrate(self, prompt: Prompt, usage: object) -> None:
         """Corrects later estimates by what the provider counted for `prompt`: a reply's `usage`, or a number."""
@@ -237,13 +265,13 @@ class AsyncSession(_Flows):
     def slots(self) -> AsyncSlots:
         return AsyncSlots(self._log)
 
-    async def add(self, *messages: object) -> None:
+    async def add(self, *messages: object, pin: bool = False) -> None:
         if self._core is None:
             # Closed at once if cancelled, so that a repeat of this call knows that the append is unconfirmed.
-            with closing(self._add(messages)) as flow:
+            with closing(self._add(messages, pin)) as flow:
                 await run_async(flow)
             return
-        is_new = self._core.add(messages)
+        is_new = self._core.add(messages, pin)
         if monotonic() >= self._cached.due:
             await run_async(self._renew(is_new))
 
@@ -255,13 +283,17 @@ class AsyncSession(_Flows):
         if monotonic() >= self._cached.due:
             await run_async(self._renew(is_new))
 
-    async def prompt(self, request_id: str | None = None) -> Prompt:
+    async def prompt(self, request_id: str | None = None, *, context: Iterable[str] | None = None) -> Prompt:
+        documents = None if context is None else _documents(context)
         if self._core is None or request_id is not None:
-            return await run_async(self._prompt(request_id))
-        prompt = self._served(*self._core.prompt())
+            return await run_async(self._prompt(request_id, documents))
+        prompt = self._served(*self._core.prompt(documents))
         if monotonic() >= self._cached.due:
             await run_async(self._renew(False))
         return prompt
+
+    async def unpin(self, index: int) -> None:
+        await run_async(self._unpin(index))
 
     async def calibrate(self, prompt: Prompt, usage: object) -> None:
         await run_async(self._calibrate(prompt, usage))

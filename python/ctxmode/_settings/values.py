@@ -1,7 +1,7 @@
 """Every setting, with its default and its check. `docs/settings.md` says what each does."""
 
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 from functools import partial
 from typing import TYPE_CHECKING, Any, Literal
@@ -33,8 +33,10 @@ class Settings:
     tools: Sequence[Mapping[str, Any]] = field(default=(), repr=False)
 
     strategy: Literal["layered", "window", "full"] = "layered"
-    high_watermark: float = 0.75
-    low_watermark: float = 0.5
+    high_watermark: float = 1.0
+    #: While neither watermark is given, a compaction goes lower than this where the turns are long.
+    low_watermark: float = 0.75
+    cache_ttl: float | None = None
     max_rounds: int | None = None
     summary_tokens: int | None = None
     slot_tokens: int | None = None
@@ -105,7 +107,7 @@ _CHECKS: dict[str, Callable[[str, Any], object]] = {
     **dict.fromkeys(("summary_tokens", "slot_tokens", "recall_tokens", "tool_result_tokens"), check.whole),
     **dict.fromkeys(("output_reserve", "media_tokens", "cache_sessions"), check.whole),
     **dict.fromkeys(("high_watermark", "low_watermark"), partial(check.positive, most=1)),
-    **dict.fromkeys(("hook_timeout", "ttl", "archive_ttl"), check.positive),
+    **dict.fromkeys(("hook_timeout", "cache_ttl", "ttl", "archive_ttl"), check.positive),
     **dict.fromkeys(("defuse", "strip_reasoning", "clean", "log_text"), check.switch),
     **dict.fromkeys(("summarizer", "extractor", "embedder"), _hook),
     **dict.fromkeys(("store", "archive", "metrics"), lambda _, value: value),
@@ -151,7 +153,7 @@ def checked(given: Mapping[str, object]) -> Settings:
     elif "output_reserve" in values:
         raise SettingsError("output_reserve needs a context_window to be taken from")
     if "high_watermark" in values:
-        values.setdefault("low_watermark", min(Settings.low_watermark, values["high_watermark"] * 2 / 3))
+        values.setdefault("low_watermark", min(0.5, values["high_watermark"] * 2 / 3))
     settings = Settings(**values)
     if settings.low_watermark > settings.high_watermark:
         raise SettingsError(
@@ -162,9 +164,13 @@ def checked(given: Mapping[str, object]) -> Settings:
     return settings
 
 
-def for_core(settings: Settings) -> dict[str, Any]:
-    """The settings that decide a prompt's bytes, in the form that the core reads."""
-    return {name: value for name, value in vars(settings).items() if name not in _PYTHON_ONLY} | {
+def for_core(settings: Settings, given: Collection[str]) -> dict[str, Any]:
+    """The settings that decide a prompt's bytes, in the form that the core reads.
+
+    Only the watermarks that were `given` are passed on, so that the core knows which it is free to choose.
+    """
+    left_out = _PYTHON_ONLY | {"high_watermark", "low_watermark"}.difference(given)
+    return {name: value for name, value in vars(settings).items() if name not in left_out} | {
         "redact_patterns": list(settings.redact_patterns.items()),
         "slots": [asdict(slot) | {"choices": _spellings(slot)} for slot in settings.slots],
         "rules": [asdict(rule) for rule in settings.rules],

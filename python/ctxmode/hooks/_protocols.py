@@ -11,17 +11,21 @@ if TYPE_CHECKING:
 
 
 class Turns(list[dict[str, Any]]):
-    """The chat messages to summarize, as they were added, oldest first.
+    """The chat messages to summarize, oldest first. A text of more than 12,000 bytes has lost its middle.
 
     Attributes:
         earlier: The summary of what came before them. It is context, and stays in the prompt by itself.
         max_tokens: The most tokens that the new summary may have.
+        task: What an agent was asked to do, or "". It says what matters in the turns, and stays in the prompt by itself.
     """
 
-    def __init__(self, messages: Iterable[dict[str, Any]] = (), *, earlier: str = "", max_tokens: int = 256) -> None:
+    def __init__(
+        self, messages: Iterable[dict[str, Any]] = (), *, earlier: str = "", max_tokens: int = 256, task: str = ""
+    ) -> None:
         super().__init__(messages)
         self.earlier = earlier
         self.max_tokens = max_tokens
+        self.task = task
 
 
 @dataclass(frozen=True)
@@ -36,8 +40,8 @@ class Extraction:
 class Summarizer(Protocol):
     """Writes the summary of turns that left the window.
 
-    An empty summary, or one over ``turns.max_tokens``, is refused. An identifier or a negation that it lost is put
-    back as the original clause.
+    An empty summary, or one over ``turns.max_tokens``, is refused. A sentence with an identifier, a number or a rule
+    that nobody gave is dropped, and one of the user's identifiers or refusals that it lost is put back.
     """
 
     def __call__(self, turns: Turns, /) -> str | Awaitable[str]: ...

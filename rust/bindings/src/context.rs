@@ -2,6 +2,7 @@
 //!
 //! The GIL is released for heavy work only. A turn takes microseconds, and getting the GIL back can take milliseconds.
 
+use std::borrow::Cow;
 use std::sync::Arc;
 
 use ctxmode_core::internal::{self, Response, Serving, Stamp, Summarized, SummaryRequest};
@@ -18,10 +19,19 @@ use crate::prompt::Prompt;
 /// With more text than this to encode or replay, other threads may run meanwhile.
 const HEAVY_BYTES: usize = 16 << 10;
 
-/// A summary request's id, start and end.
-type PlanFields = (u64, usize, usize);
+/// A summary request's id, start, end and tokens.
+type PlanFields = (u64, usize, usize, usize);
 /// The next context, the records that lead to it, and perhaps a checkpoint.
 type Step<'py> = (Context, Vec<Bound<'py, PyBytes>>, Option<Vec<u8>>);
+
+fn request_of((id, start, end, tokens): PlanFields) -> SummaryRequest {
+    SummaryRequest { id, start, end, tokens }
+}
+
+/// The texts of a round's documents, with lone surrogates replaced.
+pub fn texts<'a>(documents: &'a [Bound<PyString>]) -> PyResult<Vec<Cow<'a, str>>> {
+    documents.iter().map(convert::text).collect()
+}
 
 fn run<T: Send>(py: Python, is_heavy: bool, work: impl FnOnce() -> T + Send) -> T {
     if is_heavy { py.detach(work) } else { work() }
@@ -38,8 +48,10 @@ impl Given {
         convert::messages(messages).map(|(messages, bytes)| Self { messages, bytes }).map_err(raise)
     }
 
-    pub fn add(&self, py: Python, draft: &mut internal::Draft) -> core::Result<usize> {
-        run(py, self.bytes > HEAVY_BYTES, || draft.add(&self.messages))
+    pub fn add(&self, py: Python, draft: &mut internal::Draft, pin: bool) -> core::Result<usize> {
+        run(py, self.bytes > HEAVY_BYTES, || {
+            if pin { draft.add_pinned(&self.messages) } else { draft.add(&self.messages) }
+        })
     }
 
     /// Most of a history is only compared, which is quick.
@@ -49,7 +61,12 @@ impl Given {
 }
 
 pub fn serve(py: Python, draft: &mut internal::Draft, serving: &Serving) -> core::Result<Response> {
-    run(py, draft.has_unserved(HEAVY_BYTES), || draft.serve(serving))
+    run(
+        py,
+        serving.documents.is_some_and(|all| all.iter().map(|one| one.len()).sum::<usize>() > HEAVY_BYTES)
+            || draft.has_unserved(HEAVY_BYTES),
+        || draft.serve(serving),
+    )
 }
 
 pub fn slices(records: &[PyBackedBytes]) -> Vec<&[u8]> {
@@ -134,8 +151,18 @@ impl Context {
         convert::write(py, &self.0.lasting_slots())
     }
 
-    fn summary_brief(&self) -> PyResult<(&str, usize)> {
-        self.0.summary_brief().map_err(raise)
+    fn is_request(&self, index: usize) -> PyResult<bool> {
+        self.0.is_request(index).map_err(raise)
+    }
+
+    fn summary(&self) -> String {
+        self.0.summary()
+    }
+
+    /// The messages to summarize, the agent's task, and the tokens to stay within.
+    fn brief<'py>(&self, py: Python<'py>, plan: PlanFields) -> PyResult<(Vec<Bound<'py, PyAny>>, String, usize)> {
+        let brief = self.0.brief(request_of(plan)).map_err(raise)?;
+        Ok((convert::write_messages(py, &brief.turns)?, brief.task, brief.tokens))
     }
 }
 
@@ -154,8 +181,12 @@ impl Draft {
 
 #[pymethods]
 impl Draft {
-    fn add(&mut self, messages: &Bound<PyAny>) -> PyResult<usize> {
-        Given::read(messages)?.add(messages.py(), self.get()?).map_err(raise)
+    fn add(&mut self, messages: &Bound<PyAny>, pin: bool) -> PyResult<usize> {
+        Given::read(messages)?.add(messages.py(), self.get()?, pin).map_err(raise)
+    }
+
+    fn unpin(&mut self, index: usize) -> PyResult<bool> {
+        self.get()?.unpin(index).map_err(raise)
     }
 
     fn sync(&mut self, messages: &Bound<PyAny>) -> PyResult<usize> {
@@ -166,17 +197,24 @@ impl Draft {
         self.get()?.reset().map_err(raise)
     }
 
-    #[pyo3(signature = (id=None, summarizes=false, similar=None))]
+    #[pyo3(signature = (id, documents, millis, summarizes=false, similar=None))]
     fn serve(
         &mut self,
         py: Python,
         id: Option<&str>,
+        documents: Option<Vec<Bound<PyString>>>,
+        millis: Option<i64>,
         summarizes: bool,
         similar: Option<Vec<f32>>,
-    ) -> PyResult<(Prompt, bool, Option<PlanFields>)> {
-        let serving = Serving { id, summarizes, similar: &similar.unwrap_or_default() };
-        let Response { prompt, is_new, summary_request } = serve(py, self.get()?, &serving).map_err(raise)?;
-        Ok((Prompt(prompt), is_new, summary_request.map(|request| (request.id, request.start, request.end))))
+    ) -> PyResult<(Prompt, bool, Vec<PlanFields>)> {
+        let texts = documents.as_deref().map(texts).transpose()?;
+        let documents: Option<Vec<&str>> = texts.as_ref().map(|texts| texts.iter().map(Cow::as_ref).collect());
+        let serving =
+            Serving { id, documents: documents.as_deref(), millis, summarizes, similar: &similar.unwrap_or_default() };
+        let Response { prompt, is_new, summary_requests } = serve(py, self.get()?, &serving).map_err(raise)?;
+        let requests =
+            summary_requests.into_iter().map(|request| (request.id, request.start, request.end, request.tokens));
+        Ok((Prompt(prompt), is_new, requests.collect()))
     }
 
     fn calibrate(&mut self, prompt: &Prompt, reported: usize) -> PyResult<()> {
@@ -196,14 +234,18 @@ impl Draft {
         self.get()?.extracted(&source.0, index, &found).map_err(raise)
     }
 
-    fn summarized(&mut self, plan: PlanFields, text: Option<&Bound<PyString>>) -> PyResult<(&'static str, usize)> {
-        let (text, (id, start, end)) = (text.map(convert::text).transpose()?, plan);
-        Ok(match self.get()?.summarized(SummaryRequest { id, start, end }, text.as_deref()).map_err(raise)? {
-            Summarized::Accepted { repairs } => ("accepted", repairs),
-            Summarized::Empty => ("empty", 0),
-            Summarized::Oversized => ("oversized", 0),
-            Summarized::Failed => ("failed", 0),
-            Summarized::Stale => ("stale", 0),
+    fn summarized(
+        &mut self,
+        plan: PlanFields,
+        text: Option<&Bound<PyString>>,
+    ) -> PyResult<(&'static str, usize, usize)> {
+        let text = text.map(convert::text).transpose()?;
+        Ok(match self.get()?.summarized(request_of(plan), text.as_deref()).map_err(raise)? {
+            Summarized::Accepted { repairs, dropped } => ("accepted", repairs, dropped),
+            Summarized::Empty => ("empty", 0, 0),
+            Summarized::Oversized => ("oversized", 0, 0),
+            Summarized::Failed => ("failed", 0, 0),
+            Summarized::Stale => ("stale", 0, 0),
         })
     }
 

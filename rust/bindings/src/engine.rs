@@ -15,6 +15,9 @@ use crate::errors::raise;
 use crate::model::Model;
 use crate::totals::Totals;
 
+/// A conversation of a batch: its messages, its own system prompt and tools, and the times of its messages.
+type Given = (Py<PyAny>, Option<Py<Instructions>>, Vec<i64>);
+
 #[pyclass(frozen, module = "ctxmode._core")]
 pub struct Engine(pub Arc<internal::Engine>);
 
@@ -47,7 +50,7 @@ impl Engine {
     fn batch<'py>(
         &self,
         py: Python<'py>,
-        conversations: Vec<(Py<PyAny>, Option<Py<Instructions>>)>,
+        conversations: Vec<Given>,
         ids: bool,
         every_turn: bool,
         threads: usize,
@@ -57,9 +60,13 @@ impl Engine {
             let error = raise(error);
             error.value(py).setattr("conversation", number).err().unwrap_or(error)
         };
-        let read = |py: Python, (messages, own): &(Py<PyAny>, Option<Py<Instructions>>)| {
+        let read = |py: Python, (messages, own, times): &Given| {
             let (messages, _) = convert::messages(messages.bind(py))?;
-            Ok(internal::Conversation { messages, instructions: own.as_ref().map(|own| own.get().0.clone()) })
+            Ok(internal::Conversation {
+                messages,
+                instructions: own.as_ref().map(|own| own.get().0.clone()),
+                times: times.clone(),
+            })
         };
         let fetch =
             |range: Range<usize>| Python::attach(|py| conversations[range].iter().map(|one| read(py, one)).collect());

@@ -92,6 +92,10 @@ impl Prompt {
         Ok(array)
     }
 
+    fn dropped<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyAny>> {
+        convert::write(py, &self.0.dropped())
+    }
+
     fn layers<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyAny>> {
         convert::write(py, &self.0.layers())
     }

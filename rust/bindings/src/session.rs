@@ -1,12 +1,13 @@
 //! A session in memory, whose `add`, `sync` and `prompt` are each one call from Python.
 
+use std::borrow::Cow;
 use std::sync::Arc;
 
 use ctxmode_core::internal::{self, Head, LogPlace, Serving};
 use pyo3::prelude::*;
-use pyo3::types::PyBytes;
+use pyo3::types::{PyBytes, PyString};
 
-use crate::context::{Context, Given, Instructions, serve};
+use crate::context::{Context, Given, Instructions, serve, texts};
 use crate::engine::Engine;
 use crate::errors::raise;
 use crate::memory::{KeyParts, MemoryStore, duration, key_of};
@@ -64,9 +65,9 @@ impl Session {
     }
 
     /// Says whether this call began the log, as `sync` does.
-    fn add(&self, messages: &Bound<PyAny>) -> PyResult<bool> {
+    fn add(&self, messages: &Bound<PyAny>, pin: bool) -> PyResult<bool> {
         let given = Given::read(messages)?;
-        let (_, before) = self.0.update(|draft| given.add(messages.py(), draft)).map_err(raise)?;
+        let (_, before) = self.0.update(|draft| given.add(messages.py(), draft, pin)).map_err(raise)?;
         Ok(before.context.position() == 0)
     }
 
@@ -77,8 +78,15 @@ impl Session {
     }
 
     /// Returns the prompt, whether it is a new one, and the id of the log.
-    fn prompt<'py>(&self, py: Python<'py>) -> PyResult<(Prompt, bool, Bound<'py, PyBytes>)> {
-        let (response, head) = self.0.update(|draft| serve(py, draft, &Serving::default())).map_err(raise)?;
+    fn prompt<'py>(
+        &self,
+        py: Python<'py>,
+        documents: Option<Vec<Bound<PyString>>>,
+    ) -> PyResult<(Prompt, bool, Bound<'py, PyBytes>)> {
+        let texts = documents.as_deref().map(texts).transpose()?;
+        let documents: Option<Vec<&str>> = texts.as_ref().map(|texts| texts.iter().map(Cow::as_ref).collect());
+        let serving = Serving { documents: documents.as_deref(), ..Serving::default() };
+        let (response, head) = self.0.update(|draft| serve(py, draft, &serving)).map_err(raise)?;
         Ok((Prompt(response.prompt), response.is_new, PyBytes::new(py, &head.log_id)))
     }
 }

@@ -22,6 +22,8 @@ const SHARE: usize = 64;
 pub struct Conversation {
     pub messages: Vec<Message>,
     pub instructions: Option<Arc<Instructions>>,
+    /// The Unix time of each message in milliseconds, or nothing.
+    pub times: Vec<i64>,
 }
 
 #[derive(Clone, Copy)]
@@ -123,10 +125,11 @@ fn replay(
     let mut draft = Context::new(engine.clone(), options.clock).draft(Stamp::default());
     conversation.instructions.iter().try_for_each(|own| draft.set_instructions(own))?;
     let mut messages = conversation.messages.into_iter().enumerate().peekable();
-    let mut awaits_reply = false;
+    let (mut awaits_reply, mut millis) = (false, None);
     loop {
         if let Some((place, message)) = messages.next() {
             awaits_reply = if message.role.is_system() { awaits_reply } else { message.role != Role::Assistant };
+            millis = conversation.times.get(place).copied();
             draft.add(&[message]).map_err(|error| error.in_message(place))?;
         }
         let next = messages.peek().map(|(_, message)| message.role);
@@ -135,7 +138,7 @@ fn replay(
             false => next.is_none(),
         };
         if is_due {
-            let prompt = draft.serve(&Serving::default())?.prompt;
+            let prompt = draft.serve(&Serving { millis, ..Serving::default() })?.prompt;
             let ids = if options.ids { prompt.shared_ids()?.clone() } else { SharedVec::default() };
             rows.push(Row {
                 conversation: number,

@@ -5,7 +5,7 @@
 pub enum Error {
     /// Something that must be in the prompt does not fit.
     #[error("{what} need {needed} tokens but the budget is {budget}")]
-    Budget { what: &'static str, needed: usize, budget: usize },
+    Budget { what: String, needed: usize, budget: usize },
     /// A message is malformed, or cannot follow those before it.
     #[error("{0}")]
     Message(String),

@@ -24,6 +24,7 @@
 
 #![forbid(unsafe_code)]
 
+mod agent;
 mod batch;
 mod compaction;
 mod context;
@@ -51,7 +52,7 @@ mod text;
 mod tokenizer;
 mod work;
 
-pub use context::{Layers, Prompt};
+pub use context::{Dropped, Layers, Prompt};
 pub use error::{Error, Result};
 pub use extract::SlotSpec;
 pub use manager::ContextManager;
@@ -66,7 +67,7 @@ pub use slots::{Action, Decay, Lifetime, Rule};
 #[doc(hidden)]
 pub mod internal {
     pub use crate::batch::{Batch, BatchOptions, Conversation, batch};
-    pub use crate::context::{Commit, Context, Draft, Response, Serving, Summarized, Totals};
+    pub use crate::context::{Brief, Commit, Context, Draft, Response, Serving, Summarized, Totals};
     pub use crate::engine::Engine;
     pub use crate::log::{Stamp, stored_settings};
     pub use crate::memory::{Key, MemoryStore, Tail};

@@ -26,6 +26,8 @@ const MAX_CALLS: usize = 1024;
 pub const CARRIED: &str = "ctxmode";
 /// The fields in which providers return a model's reasoning, in the order that `transformers` prefers them.
 pub const REASONING_FIELDS: [&str; 3] = ["reasoning_content", "thinking", "reasoning"];
+/// The fields in which gateways return reasoning together with its signature.
+pub const SIGNED_FIELDS: [&str; 2] = ["thinking_blocks", "reasoning_details"];
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub enum Role {
@@ -213,6 +215,12 @@ impl Message {
         self.rest_mut().get_mut("tool_calls").and_then(Json::as_array_mut).map_or(&mut [], Vec::as_mut_slice)
     }
 
+    /// Whether it has a model's reasoning, in a field or as a part of its content.
+    pub(crate) fn has_reasoning(&self) -> bool {
+        REASONING_FIELDS.iter().chain(&SIGNED_FIELDS).any(|name| self.field(name).is_some())
+            || self.parts().iter().any(is_reasoning)
+    }
+
     /// The id of the call that this tool message answers.
     pub fn answers(&self) -> Option<&str> {
         self.field("tool_call_id")?.as_str()
@@ -259,6 +267,10 @@ impl Message {
 /// The texts that are not empty, with a blank line between them.
 pub fn paragraphs<'a>(texts: impl IntoIterator<Item = &'a str>) -> String {
     texts.into_iter().filter(|text| !text.is_empty()).collect::<Vec<_>>().join("\n\n")
+}
+
+pub fn is_reasoning(part: &Json) -> bool {
+    ["thinking", "redacted_thinking", "reasoning"].iter().any(|kind| part["type"] == *kind)
 }
 
 pub fn is_text(part: &Json) -> bool {

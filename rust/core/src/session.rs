@@ -85,6 +85,16 @@ impl Session {
         self.update(|draft| draft.add(messages)).map(drop)
     }
 
+    /// Adds messages that every later prompt has word for word, however old they get. Fails if they cannot fit.
+    pub fn add_pinned(&self, messages: &[Message]) -> Result<()> {
+        self.update(|draft| draft.add_pinned(messages)).map(drop)
+    }
+
+    /// Lets the message at this place in the history leave at a later compaction. Says whether it was pinned.
+    pub fn unpin(&self, index: usize) -> Result<bool> {
+        Ok(self.update(|draft| draft.unpin(index))?.0)
+    }
+
     /// Makes the history equal `messages`, for a client that sends all of it each time.
     ///
     /// What is new is added. If an earlier message was edited or removed, the session first goes back to it.
@@ -105,6 +115,13 @@ impl Session {
     /// The request for the model's next reply. Old turns leave the prompt first, if it would be too large.
     pub fn prompt(&self) -> Result<Prompt> {
         Ok(self.update(|draft| draft.serve(&Serving::default()))?.0.prompt)
+    }
+
+    /// Like `prompt`, with texts for this round only, such as retrieved documents.
+    ///
+    /// They stay through the round's tool loop, and are withdrawn when the user's next message comes.
+    pub fn prompt_with(&self, documents: &[&str]) -> Result<Prompt> {
+        Ok(self.update(|draft| draft.serve(&Serving { documents: Some(documents), ..Serving::default() }))?.0.prompt)
     }
 
     /// The whole history, as it was added.

@@ -11,6 +11,9 @@ use crate::extract::SlotSpec;
 use crate::message::Json;
 use crate::slots::Rule;
 
+/// Where a compaction goes down to by default, unless the turns are so long that the next would follow soon.
+const USUAL_LOW_WATERMARK: f64 = 0.75;
+
 /// What happens to old turns when the prompt is full.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -34,7 +37,7 @@ pub enum Strategy {
 ///
 /// let mut settings = Settings::with_budget(8000);
 /// settings.system = Some("You are a support agent.".into());
-/// settings.low_watermark = 1.5;
+/// settings.low_watermark = Some(1.5);
 /// let refused = ContextManager::new(Model::hosted("gpt-4o")?, settings);
 /// assert!(matches!(refused, Err(Error::Settings(cause)) if cause.contains("low_watermark")));
 /// # Ok::<(), Error>(())
@@ -49,12 +52,16 @@ pub struct Settings {
     /// Tool schemas in OpenAI's chat form.
     pub tools: Vec<Json>,
     pub strategy: Strategy,
-    /// The share of the room at which a compaction starts.
-    pub high_watermark: f64,
-    /// The share of the room that a compaction goes down to.
-    pub low_watermark: f64,
+    /// The share of the room at which a compaction starts. By default the whole budget is used.
+    pub high_watermark: Option<f64>,
+    /// The share of the room that a compaction goes down to. By default that follows the size of the turns.
+    pub low_watermark: Option<f64>,
+    /// The seconds for which the provider keeps a prompt cached. A session that returns later than that is compacted
+    /// at once, because all of its prompt will be read again anyway.
+    pub cache_ttl: Option<f64>,
     /// The most rounds that stay word for word.
     pub max_rounds: Option<u32>,
+    /// The limit of all that stands in for old turns: standing statements, the summary and an agent's ledger.
     pub summary_tokens: Option<usize>,
     pub slot_tokens: Option<usize>,
     /// The limit of what is recalled for one turn.
@@ -108,8 +115,9 @@ impl Settings {
             system: None,
             tools: Vec::new(),
             strategy: Strategy::Layered,
-            high_watermark: 0.75,
-            low_watermark: 0.5,
+            high_watermark: None,
+            low_watermark: None,
+            cache_ttl: None,
             max_rounds: None,
             summary_tokens: None,
             slot_tokens: None,
@@ -130,7 +138,7 @@ impl Settings {
     /// Checks the numbers. Patterns and rules are checked as they are compiled.
     pub(crate) fn check(&self) -> Result<()> {
         let refuse = |cause: String| Err(Error::Settings(cause));
-        let (high, low) = (self.high_watermark, self.low_watermark);
+        let (high, low) = self.watermarks();
         if !(1..=i32::MAX as usize).contains(&self.budget) {
             return refuse(format!("budget must be from 1 to {}, not {}", i32::MAX, self.budget));
         }
@@ -142,10 +150,19 @@ impl Settings {
         if low > high {
             return refuse(format!("low_watermark ({low}) must not be above high_watermark ({high})"));
         }
+        if self.cache_ttl.is_some_and(|seconds| !(seconds > 0.0 && seconds.is_finite())) {
+            return refuse("cache_ttl must be a number of seconds above 0".into());
+        }
         if self.max_rounds == Some(0) {
             return refuse("max_rounds must be at least 1".into());
         }
         Ok(())
+    }
+
+    /// The high watermark, and the most that the low one is.
+    fn watermarks(&self) -> (f64, f64) {
+        let low = self.high_watermark.map_or(USUAL_LOW_WATERMARK, |high| (high * 2.0 / 3.0).min(0.5));
+        (self.high_watermark.unwrap_or(1.0), self.low_watermark.unwrap_or(low))
     }
 
     /// The limits when the system prompt, the tools and the framing of one turn take `preamble` tokens.
@@ -156,11 +173,14 @@ impl Settings {
         Limits {
             budget: self.budget,
             room,
-            high: mark(self.high_watermark),
-            low: mark(self.low_watermark),
-            summary: layered(self.summary_tokens.unwrap_or(room / 5)),
+            high: mark(self.watermarks().0),
+            low: mark(self.watermarks().1),
+            summary: layered(
+                self.summary_tokens
+                    .unwrap_or((room * crate::recall::knob("SUM", 58.0) as usize / 100).min(500 + room / 4)),
+            ),
             slots: if self.strategy == Strategy::Window { 0 } else { self.slot_tokens.unwrap_or((room / 10).max(48)) },
-            recall: layered(self.recall_tokens.unwrap_or((room / 10).min(300))),
+            recall: layered(self.recall_tokens.unwrap_or(room / 2)),
             result: layered(self.tool_result_tokens.unwrap_or(room / 4)),
         }
     }

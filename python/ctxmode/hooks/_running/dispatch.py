@@ -56,28 +56,30 @@ class Dispatcher:
         if self.vectors and start < length and _users(head, length - 1):
             self.vectors.ask(JobSession(log, head))
 
-    def serve(self, log: Log, request_id: str | None) -> Flow[tuple[_core.Prompt, bool, Head]]:
+    def serve(
+        self, log: Log, request_id: str | None, context: list[str] | None, millis: int | None
+    ) -> Flow[tuple[_core.Prompt, bool, Head]]:
         """Returns the next prompt, whether it is a new one, and the head that it led to."""
         summarizer, vectors, queue = self._settings.summarizer, self.vectors, self._summaries
         # With a full queue nothing is planned, and the next plan takes in these turns too.
         summarizes = summarizer is not None and not queue.is_full
 
-        def change(may_wait: bool, draft: _core.Draft) -> tuple[_core.Prompt, bool, Plan | None, Head]:
+        def change(may_wait: bool, draft: _core.Draft) -> tuple[_core.Prompt, bool, list[Plan], Head]:
             head = log.head
             similar = vectors.similar(log.key, head) if vectors else None
-            served, is_new, plan = draft.serve(request_id, summarizes, similar)
+            served, is_new, plans = draft.serve(request_id, context, millis, summarizes, similar)
             # Nothing has left the prompt in the first epoch.
             if vectors and may_wait and similar is None and served.epoch and _users(head, head.context.length - 1):
                 raise _UnreadyError(head)
-            return served, is_new, plan, head
+            return served, is_new, plans, head
 
         try:
-            (served, is_new, plan, before), head = yield from log.update(partial(change, True))
+            (served, is_new, plans, before), head = yield from log.update(partial(change, True))
         except _UnreadyError as unready:
             if vectors and not (yield from vectors.wait(JobSession(log, unready.head))):
                 self._stats.count("embedder_late")
-            (served, is_new, plan, before), head = yield from log.update(partial(change, False))
-        if plan and summarizer is not None:
+            (served, is_new, plans, before), head = yield from log.update(partial(change, False))
+        for plan in plans if summarizer is not None else ():
             source = JobSession(log, head)
             queue.start(partial(summarize, source, queue, summarizer, plan, before.context), source.home)
         return served, is_new, head
@@ -115,9 +117,8 @@ class Dispatcher:
 
 
 def _users(head: Head, start: int) -> list[int]:
-    """The indexes of the user's messages from `start` on."""
-    messages = head.context.messages(start, head.context.length) if start >= 0 else []
-    return [index for index, message in enumerate(messages, start) if message["role"] == "user"]
+    """The indexes of the user's own messages from `start` on."""
+    return [index for index in range(start, head.context.length) if index >= 0 and head.context.is_request(index)]
 
 
 def _can_go_on(home: Home) -> bool:

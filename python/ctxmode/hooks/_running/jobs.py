@@ -21,10 +21,12 @@ from ctxmode.hooks import Extraction, SlotExtractor, Summarizer, Turns
 from ctxmode.hooks._running.queues import HookError, HookQueue, at_home, in_thread
 
 T = TypeVar("T")
-Plan: TypeAlias = tuple[int, int, int]
+Plan: TypeAlias = tuple[int, int, int, int]
 
 #: A store answers or raises long before this, but an async session's loop may stop without a word.
 _STORE_SECONDS = 60.0
+#: A summarizer is shown this much of the end of the summary so far.
+_EARLIER_CHARACTERS = 12_000
 #: The messages that an extractor is shown before the one that it reads.
 _CONTEXT = 4
 
@@ -78,22 +80,22 @@ async def summarize(
     """`before` has the earlier summary. The job's own context may already have a digest of these very turns."""
     count = source.log.stats.count
     try:
-        (earlier, _), (_, limit) = before.summary_brief(), source.head.context.summary_brief()
-        messages = await source.read(lambda context: context.messages(*plan[1:]))
-        turns = Turns(messages, earlier=earlier, max_tokens=limit)
+        messages, task, limit = await source.read(lambda context: context.brief(plan))
+        turns = Turns(messages, earlier=before.summary()[-_EARLIER_CHARACTERS:], max_tokens=limit, task=task)
         try:
             text: str | None = await queue.call(partial(summarizer, turns), _summary, source.home)
         except HookError:
             # This is committed too, so that the next compaction stops waiting.
             text = None
-        verdict, repairs = await source.commit(lambda draft: draft.summarized(plan, text))
+        verdict, repairs, dropped = await source.commit(lambda draft: draft.summarized(plan, text))
     except StaleError:
-        verdict, repairs = "stale", 0
+        verdict, repairs, dropped = "stale", 0, 0
     if verdict != "failed":
         count("hook_results_stale" if verdict == "stale" else f"summaries_{verdict}")
-    if repairs:
+    if repairs or dropped:
         count("summaries_repaired")
         count("guard_repairs", repairs)
+        count("guard_drops", dropped)
 
 
 async def extract(

@@ -1,148 +1,186 @@
 //! Where a window may start, and about how large the prompt then is.
 //!
-//! Messages are counted from the newest back and only as far as needed, so a long history costs no more than a short.
-
-use std::cell::RefCell;
+//! A window starts at a round, which is a user's request and all that follows it. Inside the last two rounds it may also
+//! start at a step, and the round's request then stays. Messages are counted from the newest back and only as far as
+//! needed, so a long history costs no more than a short one.
 
 use super::Compactor;
+use crate::engine::Engine;
 use crate::error::Result;
 use crate::message::{REASONING_FIELDS, Role, call_arguments};
-use crate::prompt::{is_masked, markers};
+use crate::prompt::markers;
+use crate::recall::knob;
 use crate::settings::Strategy;
-use crate::state::Entry;
+use crate::state::{Entry, State};
 
-/// About what a template adds to a message, and to a call. A wrong guess costs one more attempt.
+/// About what a template adds to a message, to a call and to the memory. A wrong guess costs one more attempt.
 const MESSAGE_FRAME: usize = 5;
 const CALL_FRAME: usize = 20;
-const MASK: usize = 10;
 const BLOCK_FRAME: usize = 20;
 /// A round with more steps than this is a tool loop.
 const LOOP_STEPS: usize = 3;
+/// For sizes that need not be counted. Chinese has fewer bytes a token, and English prose more.
+const BYTES_A_TOKEN: usize = 4;
 
+/// One choice of a window.
 #[derive(Clone, Copy)]
 pub struct Boundaries {
     pub start: usize,
-    pub pinned: Option<usize>,
+    /// The request of the round that `start` is in the middle of.
+    pub request: Option<usize>,
+    /// Results before this message are masked.
     pub masked: usize,
+    /// The bytes of text that leave the window.
+    leaving: usize,
 }
 
-/// The tokens of each message that has been counted, newest first.
-#[derive(Default)]
-pub struct Costs(RefCell<Vec<Option<usize>>>);
-
 pub struct Candidates {
-    /// Where the window may start, oldest first, each with the request that it would have to pin.
-    starts: Vec<(usize, Option<usize>)>,
+    /// Oldest first. Their `masked` is not set.
+    starts: Vec<Boundaries>,
     /// The latest start that is chosen freely, and the latest of all.
     pub floor: usize,
     pub last: usize,
     masked: usize,
-    /// The prompt without turns and summary, and the present summary.
+    /// The tokens of the prompt without turns and memory, and of the present memory.
     overhead: usize,
-    summary: usize,
+    memory: usize,
+}
+
+pub fn has_too_many_rounds(engine: &Engine, state: &State) -> Result<bool> {
+    let (first, Some(most)) = (state.start(), engine.settings.max_rounds) else { return Ok(false) };
+    Ok(first < state.len() && state.turn.saturating_sub(state.entry(first)?.turn.max(1)) >= most)
+}
+
+/// Whether the new messages are so far past the budget that rendering them all would be wasted.
+pub fn is_flooded(engine: &Engine, state: &State) -> Result<bool> {
+    let (first, flood) = (state.served.max(state.start()), engine.settings.budget.saturating_mul(2));
+    let texts = || Ok(state.history.since(first)?.iter().rev().map(Entry::text));
+    if texts()?.map(|text| text.len()).sum::<usize>() <= flood.saturating_mul(BYTES_A_TOKEN) {
+        return Ok(false);
+    }
+    let mut tokens = 0;
+    Ok(texts()?.any(|text| {
+        tokens += engine.count_up_to(&text, flood);
+        tokens > flood
+    }))
+}
+
+/// About the tokens that a prompt has lately grown by from one request to the next.
+pub fn typical_turn(state: &State) -> Result<usize> {
+    let recent = state.history.since(state.start())?.iter().rev().take(24);
+    let (bytes, replies) = recent.fold((0, 0), |(bytes, replies), entry| {
+        let calls = entry.message.calls().iter().map(|call| call_arguments(call).len() + CALL_FRAME * BYTES_A_TOKEN);
+        let own = entry.text().len() + calls.sum::<usize>() + MESSAGE_FRAME * BYTES_A_TOKEN;
+        (bytes + own, replies + usize::from(entry.message.role == Role::Assistant))
+    });
+    Ok(bytes / BYTES_A_TOKEN / replies.max(1))
+}
+
+/// About the tokens of a message in a prompt. If that is far above `most`, it is just some number above `most`.
+pub fn message_cost(engine: &Engine, state: &State, entry: &Entry, most: usize) -> usize {
+    let (message, count) = (&entry.message, |text: &str| engine.count_up_to(text, most));
+    let calls: usize = message.calls().iter().map(|call| CALL_FRAME + count(&call_arguments(call))).sum();
+    let reasoning = REASONING_FIELDS.iter().find_map(|name| message.field(name)?.as_str());
+    let reasoning = reasoning.filter(|_| entry.turn == state.turn && !engine.strips_reasoning());
+    let media = engine.model.media(message, engine.settings.media_tokens).unwrap_or(0).min(most);
+    MESSAGE_FRAME + count(&entry.text()) + calls + reasoning.map_or(0, count) + media
 }
 
 impl Compactor<'_> {
-    pub fn has_too_many_rounds(&self) -> Result<bool> {
-        let (state, Some(most)) = (self.state, self.engine.settings.max_rounds) else { return Ok(false) };
-        let first = state.window.pinned.first().copied().unwrap_or(state.start());
-        Ok(first < state.len() && state.turn.saturating_sub(state.entry(first)?.turn.max(1)) >= most)
-    }
-
-    /// Whether the new messages are so far past the budget that rendering them all would be wasted.
-    pub fn is_flooded(&self) -> Result<bool> {
-        let (first, flood) = (self.state.served.max(self.state.start()), self.limits.budget.saturating_mul(2));
-        let texts = || Ok(self.state.history.since(first)?.iter().rev().map(Entry::text));
-        if texts()?.map(|text| text.len()).sum::<usize>() <= flood.saturating_mul(4) {
-            return Ok(false);
-        }
-        let mut tokens = 0;
-        Ok(texts()?.any(|text| {
-            tokens += self.engine.count_up_to(&text, flood);
-            tokens > flood
-        }))
-    }
-
+    /// The tokens of a message in a window that masks the results before `masked`.
     fn cost(&self, index: usize, masked: usize) -> Result<usize> {
         let entry = self.state.entry(index)?;
-        if index < masked && is_masked(entry) {
-            return Ok(MESSAGE_FRAME + MASK);
+        let key = (index, self.is_masked(index, entry, masked));
+        if let Some(&known) = self.costs.borrow().get(&key) {
+            return Ok(known);
         }
-        let (mut known, place) = (self.costs.0.borrow_mut(), self.state.len() - 1 - index);
-        if known.len() <= place {
-            known.resize(place + 1, None);
-        }
-        Ok(*known[place].get_or_insert_with(|| {
-            let (engine, message) = (self.engine, &entry.message);
-            let count = |text: &str| engine.count_up_to(text, self.limits.budget);
-            let calls: usize = message.calls().iter().map(|call| CALL_FRAME + count(&call_arguments(call))).sum();
-            let reasoning = REASONING_FIELDS.iter().find_map(|name| message.field(name)?.as_str());
-            let reasoning = reasoning.filter(|_| entry.turn == self.state.turn && !engine.strips_reasoning());
-            let media = engine.model.media(message, engine.settings.media_tokens).unwrap_or(0).min(self.limits.budget);
-            MESSAGE_FRAME + count(&entry.text()) + calls + reasoning.map_or(0, count) + media
-        }))
+        let cost = match key {
+            (_, true) => MESSAGE_FRAME + self.engine.count(&self.mask(index)?),
+            _ => message_cost(self.engine, self.state, entry, self.limits.budget),
+        };
+        self.costs.borrow_mut().insert(key, cost);
+        Ok(cost)
     }
 
-    pub(super) fn plan(&self, slots: &str) -> Result<Candidates> {
+    pub(super) fn candidates(&self, slots: &str) -> Result<Candidates> {
         let (state, first) = (self.state, self.state.start());
-        let mut request = state.window.pinned.last().copied();
-        let mut steps = vec![(first, request)];
+        let is_request = |index: &&usize| state.entry(**index).is_ok_and(|entry| self.opens_round(entry));
+        let mut request = state.window.pinned.iter().rfind(is_request).copied();
+        let (mut starts, mut rounds, mut leaving) = (Vec::new(), Vec::new(), 0);
         for (index, entry) in (first..).zip(state.history.since(first)?) {
-            let opens_round = entry.message.role == Role::User;
-            if index > first && entry.call.is_none() {
-                steps.push((index, request.filter(|_| !opens_round)));
+            let opens_round = self.opens_round(entry);
+            if index == first || opens_round || !entry.is_result() {
+                starts.push(Boundaries { start: index, request: request.filter(|_| !opens_round), masked: 0, leaving });
+                rounds.extend((index == first || opens_round).then_some(index));
             }
             request = if opens_round { Some(index) } else { request };
+            leaving += entry.text().len() + MESSAGE_FRAME * BYTES_A_TOKEN;
         }
-        let opens_round = |&(index, _): &(usize, Option<usize>)| {
-            index == first || state.entry(index).is_ok_and(|entry| entry.message.role == Role::User)
-        };
-        let rounds: Vec<usize> = steps.iter().filter(|step| opens_round(step)).map(|&(index, _)| index).collect();
+        if starts.is_empty() {
+            starts.push(Boundaries { start: first, request, masked: 0, leaving });
+            rounds.push(first);
+        }
         let from_end = |list: &[usize], back: usize| list[list.len().saturating_sub(back)];
-        let indices: Vec<usize> = steps.iter().map(|&(index, _)| index).collect();
-        let (two_rounds, one_round, two_steps) = (from_end(&rounds, 2), from_end(&rounds, 1), from_end(&indices, 2));
-        let in_loop = indices.iter().filter(|&&index| index >= one_round).count() > LOOP_STEPS;
-        steps.retain(|step| step.0 >= two_rounds || opens_round(step));
+        let steps: Vec<usize> = starts.iter().map(|start| start.start).collect();
+        let (two_rounds, one_round, two_steps) = (from_end(&rounds, 2), from_end(&rounds, 1), from_end(&steps, 2));
+        let in_loop = steps.iter().filter(|&&index| index >= one_round).count() > LOOP_STEPS;
+        // After a "continue" the loop is in the round before.
+        let after_loop = steps.iter().filter(|&&index| index >= two_rounds).count() > 2 * LOOP_STEPS;
+        starts.retain(|start| start.start >= two_rounds || rounds.binary_search(&start.start).is_ok());
 
-        let overhead = self.preamble.tokens + self.engine.count(slots) + if slots.is_empty() { 0 } else { BLOCK_FRAME };
-        let summary = self.engine.count(&markers::memory("", &state.window.summary));
-        let masks = self.engine.settings.strategy == Strategy::Layered;
+        let block = if slots.is_empty() { 0 } else { BLOCK_FRAME };
+        let overhead = self.preamble.tokens + self.engine.count(slots) + block + self.extras;
+        let memory = self.engine.count(&markers::memory("", &state.window.sections));
+        let masks = self.engine.settings.strategy == Strategy::Layered && state.steps > 0;
         let mask_to = |index: usize| if masks { index.max(state.window.masked) } else { 0 };
-        let last = from_end(&indices, 1);
-        let mut plan =
-            Candidates { starts: steps, floor: two_rounds, last, masked: mask_to(two_rounds), overhead, summary };
-        if plan.estimate(self, plan.shape(two_rounds))? > self.middle() {
-            plan.masked = mask_to(two_steps);
-            if in_loop && plan.estimate(self, plan.shape(two_rounds))? > self.limits.low {
-                plan.floor = two_steps;
-                plan.starts.retain(|&(index, _)| index >= one_round);
+        let (floor, last) = (two_rounds, from_end(&steps, 1));
+        let mut found = Candidates { starts, floor, last, masked: mask_to(two_rounds), overhead, memory };
+        if found.estimate(self, found.at(two_rounds))? > self.middle() {
+            found.masked = mask_to(two_steps);
+            if (in_loop || after_loop) && found.estimate(self, found.at(two_rounds))? > self.limits.low {
+                found.floor = two_steps;
             }
         }
-        if let Some(most) =
-            self.engine.settings.max_rounds.filter(|_| self.has_too_many_rounds().is_ok_and(|over| over))
-        {
-            let keep = ((f64::from(most) * self.engine.settings.low_watermark) as u32).max(most.min(2));
-            let oldest = from_end(&rounds, keep as usize);
-            plan.starts.retain(|&(index, _)| index >= oldest);
-            plan.floor = plan.floor.max(oldest);
+        if masks {
+            found.masked = self.first_result_shown(&found)?;
         }
-        Ok(plan)
+        if let Some(most) =
+            self.engine.settings.max_rounds.filter(|_| has_too_many_rounds(self.engine, state) == Ok(true))
+        {
+            let share = self.engine.settings.low_watermark.unwrap_or(0.5);
+            let oldest = from_end(&rounds, ((f64::from(most) * share) as u32).max(most.min(2)) as usize);
+            found.starts.retain(|start| start.start >= oldest);
+            found.floor = found.floor.max(oldest);
+        }
+        Ok(found)
+    }
+
+    /// Moves the end of the masks back for as long as the newest steps, with their results, take no more than a share
+    /// of what the window may have. An agent needs its last few results more than its oldest reasoning.
+    fn first_result_shown(&self, found: &Candidates) -> Result<usize> {
+        let apart = found.apart_from_turns(self, found.at(found.last))?;
+        let mut left = (self.limits.low.saturating_sub(apart) as f32 * knob("FRESH", 0.6)) as usize;
+        let oldest = self.state.window.masked.max(self.state.start());
+        for index in (oldest..self.state.len()).rev() {
+            let Some(rest) = left.checked_sub(self.cost(index, 0)?) else { return Ok(found.masked.min(index + 1)) };
+            left = rest;
+        }
+        Ok(found.masked.min(oldest))
     }
 }
 
 impl Candidates {
-    /// The shape of the first start at or after `start`.
-    pub fn shape(&self, start: usize) -> Boundaries {
-        let place = self.starts.partition_point(|&(index, _)| index < start).min(self.starts.len() - 1);
-        let (start, pinned) = self.starts[place];
-        Boundaries { start, pinned, masked: self.masked }
+    /// The first choice that starts at or after `start`.
+    pub fn at(&self, start: usize) -> Boundaries {
+        let place = self.starts.partition_point(|other| other.start < start).min(self.starts.len() - 1);
+        Boundaries { masked: self.masked, ..self.starts[place] }
     }
 
-    /// The estimate, or just some number above the budget if it is far above.
-    pub fn estimate(&self, compactor: &Compactor, shape: Boundaries) -> Result<usize> {
-        let mut tokens = self.apart_from_turns(compactor, shape)?;
-        for index in (shape.start..compactor.state.len()).rev() {
-            tokens += compactor.cost(index, shape.masked)?;
+    /// The tokens of the prompt, or just some number above the budget if it is far above.
+    pub fn estimate(&self, compactor: &Compactor, chosen: Boundaries) -> Result<usize> {
+        let mut tokens = self.apart_from_turns(compactor, chosen)?;
+        for index in (chosen.start..compactor.state.len()).rev() {
+            tokens += compactor.cost(index, chosen.masked)?;
             if tokens > compactor.limits.budget {
                 break;
             }
@@ -150,61 +188,65 @@ impl Candidates {
         Ok(tokens)
     }
 
-    fn apart_from_turns(&self, compactor: &Compactor, shape: Boundaries) -> Result<usize> {
-        let evicts = shape.start > compactor.state.start() && compactor.limits.summary > 0;
-        let summary = if evicts { compactor.limits.summary + BLOCK_FRAME } else { self.summary };
-        Ok(self.overhead + summary + shape.pinned.map_or(Ok(0), |index| compactor.cost(index, 0))?)
+    fn apart_from_turns(&self, compactor: &Compactor, chosen: Boundaries) -> Result<usize> {
+        // The memory takes at most about two thirds of the text that leaves.
+        let grown = self.memory.max(BLOCK_FRAME) + chosen.leaving / BYTES_A_TOKEN * 2 / 3;
+        let evicts = chosen.start > compactor.state.start() && compactor.limits.summary > 0;
+        let memory = if evicts { grown.min(compactor.limits.summary + BLOCK_FRAME) } else { self.memory };
+        let pinned = compactor.pinned(chosen).into_iter().map(|index| compactor.cost(index, chosen.masked));
+        Ok(self.overhead + memory + pinned.sum::<Result<usize>>()?)
     }
 
     /// The largest window of at most `target` tokens, or else the one that starts at `latest`.
     pub fn within(&self, compactor: &Compactor, target: usize, latest: usize) -> Result<Boundaries> {
-        let (mut best, mut turns, mut counted) = (self.shape(latest), 0, compactor.state.len());
-        for &(start, pinned) in self.starts.iter().rev() {
-            while counted > start && self.overhead + turns <= target {
+        let (mut best, mut turns, mut counted) = (self.at(latest), 0, compactor.state.len());
+        for start in self.starts.iter().rev() {
+            while counted > start.start && self.overhead + turns <= target {
                 counted -= 1;
                 turns += compactor.cost(counted, self.masked)?;
             }
             if self.overhead + turns > target {
                 break;
             }
-            let shape = Boundaries { start, pinned, masked: self.masked };
-            if start <= latest && turns + self.apart_from_turns(compactor, shape)? <= target {
-                best = shape;
+            let chosen = Boundaries { masked: self.masked, ..*start };
+            if start.start <= latest && turns + self.apart_from_turns(compactor, chosen)? <= target {
+                best = chosen;
             }
         }
         Ok(best)
     }
 
-    /// A later shape that has about `excess` tokens less, but none past `latest`.
-    pub fn after(&self, compactor: &Compactor, shape: Boundaries, excess: usize, latest: usize) -> Result<Boundaries> {
-        let (mut start, mut freed) = (shape.start, 0);
+    /// A later choice that has about `excess` tokens less, but none past `latest`.
+    pub fn after(&self, compactor: &Compactor, chosen: Boundaries, excess: usize, latest: usize) -> Result<Boundaries> {
+        let (mut start, mut freed) = (chosen.start, 0);
         while start < latest && freed < excess {
-            freed += compactor.cost(start, shape.masked)?;
+            freed += compactor.cost(start, chosen.masked)?;
             start += 1;
         }
-        Ok(self.shape(start))
+        Ok(self.at(start))
     }
 
-    /// An earlier shape that adds about `room` tokens, or else the next earlier one if its bare text has no more.
-    pub fn before(&self, compactor: &Compactor, shape: Boundaries, room: usize) -> Result<Option<Boundaries>> {
-        let (mut found, mut counted, mut tokens, mut frames) = (None, shape.start, 0, 0);
-        for &(start, _) in self.starts.iter().rev().filter(|&&(start, _)| start < shape.start) {
+    /// An earlier choice that adds about `room` tokens, or else the next earlier one if its bare text has no more.
+    pub fn before(&self, compactor: &Compactor, chosen: Boundaries, room: usize) -> Result<Option<Boundaries>> {
+        let (mut found, mut counted, mut tokens, mut frames) = (None, chosen.start, 0, 0);
+        for start in self.starts.iter().rev().map(|start| start.start).filter(|&start| start < chosen.start) {
             for index in start..counted {
-                tokens += compactor.cost(index, shape.masked)?;
+                tokens += compactor.cost(index, chosen.masked)?;
                 frames += MESSAGE_FRAME + CALL_FRAME * compactor.state.entry(index)?.message.calls().len();
             }
             if tokens > room + if found.is_none() { frames } else { 0 } {
                 break;
             }
-            (found, counted) = (Some(self.shape(start)), start);
+            (found, counted) = (Some(self.at(start)), start);
         }
         Ok(found)
     }
 
-    /// The shape that evicts just what a summarizer was given, if that frees nearly as much as `shape`.
-    pub fn at_summary_end(&self, compactor: &Compactor, shape: Boundaries) -> Result<Option<Boundaries>> {
-        let (asked, other) = (compactor.state.asked, self.shape(compactor.state.asked));
-        let is_possible = other.start == asked && asked > compactor.state.start() && asked < shape.start;
+    /// The choice that evicts just what a summarizer was given, if that frees nearly as much as `chosen`.
+    pub fn at_summary_end(&self, compactor: &Compactor, chosen: Boundaries) -> Result<Option<Boundaries>> {
+        let (asked, other) = (compactor.state.asked, self.at(compactor.state.asked));
+        let is_possible =
+            other.start == asked && asked > compactor.state.start() && asked != chosen.start && asked <= self.floor;
         Ok((is_possible && self.estimate(compactor, other)? <= compactor.middle()).then_some(other))
     }
 }

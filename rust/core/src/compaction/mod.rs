@@ -1,27 +1,49 @@
-//! Chooses the next window. Estimates choose it, and the real prompt has the last word.
+//! Chooses the next window, when the prompt cannot simply grow.
 //!
-//! Old tool results give way first, then old turns, the summary, and the slots. Cutting a message is the last resort.
+//! Estimates choose a window, and the real prompt is then built to check it. Things give way in this order:
+//!
+//! 1. Old results are masked (`masks`).
+//! 2. Old turns leave (`candidates`), and the memory takes what matters of them (`memory`). Some messages stay although
+//!    they are old (`pins`).
+//! 3. If the newest turns still do not fit, the memory shrinks, then the slots, and at last texts are cut (`squeeze`).
 
 mod candidates;
+mod masks;
+mod memory;
+mod pins;
 mod squeeze;
-mod summary;
 
+use std::cell::RefCell;
 use std::sync::Arc;
+
+use rustc_hash::FxHashMap;
 
 use crate::engine::Engine;
 use crate::error::Result;
 use crate::prompt::{Preamble, View};
+use crate::recall::knob;
 use crate::settings::{Limits, Strategy};
-use crate::state::Event;
-use crate::state::{Cause, State, Window};
-use candidates::{Boundaries, Candidates, Costs};
+use crate::state::{Cause, Entry, Event, State, Window};
+use candidates::{Boundaries, Candidates};
+pub use candidates::{has_too_many_rounds, is_flooded, message_cost, typical_turn};
+pub use pins::{Pins, pinned_error};
+
+/// By default a compaction leaves room for this many turns of the usual size, but takes no more than down to the share.
+const TURNS_BETWEEN: usize = 5;
+const DEEPEST: f64 = 0.45;
 
 pub struct Compactor<'a> {
     engine: &'a Engine,
     preamble: &'a Arc<Preamble>,
     state: &'a State,
+    /// The limits of the settings, with the low watermark and the memory's share chosen for this conversation.
     limits: Limits,
-    costs: Costs,
+    pins: Pins,
+    /// The tokens of the round's extras, which stay.
+    extras: usize,
+    /// The estimated tokens of each message that has been counted, whole or masked, and the masks that have been made.
+    costs: RefCell<FxHashMap<(usize, bool), usize>>,
+    masks: RefCell<FxHashMap<usize, Arc<str>>>,
 }
 
 pub struct Outcome {
@@ -30,63 +52,115 @@ pub struct Outcome {
 }
 
 impl<'a> Compactor<'a> {
-    pub fn new(engine: &'a Engine, preamble: &'a Arc<Preamble>, state: &'a State) -> Self {
-        Self { engine, preamble, state, limits: preamble.limits, costs: Costs::default() }
+    pub fn new(engine: &'a Engine, preamble: &'a Arc<Preamble>, state: &'a State, cause: Cause) -> Result<Self> {
+        let (settings, mut limits) = (&engine.settings, preamble.limits);
+        let turn = typical_turn(state)?;
+        if settings.high_watermark.or(settings.low_watermark).is_none() {
+            let deepest = preamble.tokens
+                + (limits.room as f64 * if cause == Cause::Cold { knob("COLD", 0.45).into() } else { DEEPEST })
+                    as usize;
+            let roomy = if cause == Cause::Cold {
+                0
+            } else {
+                limits.budget.saturating_sub(knob("TURNS", TURNS_BETWEEN as f32) as usize * turn)
+            };
+            // Where a few turns fill the budget, a deeper compaction would only take what little is remembered.
+            let is_small = limits.room < 2 * TURNS_BETWEEN * memory::SHORT_TURN && cause != Cause::Cold;
+            limits.low = if is_small { limits.low } else { roomy.clamp(deepest, limits.low) };
+        }
+        if settings.summary_tokens.is_none() {
+            limits.summary = memory::share(&limits, turn);
+        }
+        // The extras leave with their round, so the watermark is a share of the room that they leave.
+        let extras: usize = state.extras.iter().map(|extra| extra.tokens).sum();
+        limits.low = limits.high.min(limits.low + extras * (limits.budget - limits.low) / limits.room.max(1));
+        let pins = Pins::choose(engine, state, &limits)?;
+        Ok(Self { engine, preamble, state, limits, pins, extras, costs: RefCell::default(), masks: RefCell::default() })
+    }
+
+    /// Aims lower by `tokens` than the low watermark, for a compaction that is planned that long before it is due.
+    pub fn ahead_by(mut self, tokens: usize) -> Self {
+        self.limits.low = self.limits.low.saturating_sub(tokens);
+        self
     }
 
     /// Where the window would start, if compacting a prompt of `tokens` now would buy several turns.
     pub fn worthwhile(&self, tokens: usize) -> Result<Option<usize>> {
-        let plan = self.plan(self.slots(self.limits.slots).as_str())?;
-        let shape = plan.within(self, self.limits.low, plan.floor)?;
-        let after = plan.estimate(self, shape)?;
-        Ok((after <= self.limits.high && after + self.limits.room / 20 <= tokens).then_some(shape.start))
+        let candidates = self.candidates(&self.slots(self.limits.slots))?;
+        let chosen = candidates.within(self, self.limits.low, candidates.floor)?;
+        let after = candidates.estimate(self, chosen)?;
+        Ok((after <= self.limits.high && after + self.limits.room / 20 <= tokens).then_some(chosen.start))
     }
 
     pub fn compact(&self, cause: Cause) -> Result<Outcome> {
         let (limits, slots) = (self.limits, self.slots(self.limits.slots));
         if self.engine.settings.strategy == Strategy::Full {
             let slots = if limits.slots > 0 { self.slots(limits.room) } else { slots };
-            let window = Window { kept: self.state.len(), slots, ..Window::default() };
+            let window = Window { kept: self.state.len(), slots, room: limits.room, ..Window::default() };
             return self.checked(self.outcome(window)?, "the messages of the full history");
         }
-        let plan = self.plan(&slots)?;
-        // A window that is frozen anew for another reason than its size keeps what it can.
+        let candidates = self.candidates(&slots)?;
+        // A window that is chosen anew for another reason than its size keeps what it can.
+        let is_for_size =
+            matches!(cause, Cause::Watermark | Cause::Budget | Cause::Rounds | Cause::Recall | Cause::Cold);
+        let keeps_all = || Ok(candidates.estimate(self, candidates.at(0))? <= limits.high);
         let target =
-            if matches!(cause, Cause::Watermark | Cause::Budget | Cause::Rounds) { limits.low } else { limits.high };
-        let mut shape = plan.within(self, target, plan.floor)?;
+            if is_for_size || limits.high == limits.budget && !keeps_all()? { limits.low } else { limits.high };
+        let mut chosen = candidates.within(self, target, candidates.floor)?;
         let mut accepted = target;
-        if let Some(summarized) = plan.at_summary_end(self, shape)? {
-            (shape, accepted) = (summarized, target.max(self.middle()));
+        if let Some(summarized) = candidates.at_summary_end(self, chosen)?.filter(|_| cause != Cause::Recall) {
+            (chosen, accepted) = (summarized, target.max(self.middle()));
         }
         let mut excess = 0;
         loop {
-            let outcome = self.outcome(self.window(shape, &slots)?)?;
+            let outcome = self.outcome(self.window(chosen, &slots)?)?;
             let tokens = outcome.view.tokens;
-            if tokens <= accepted || shape.start >= plan.floor && tokens <= limits.budget {
-                return if limits.low < limits.high { Ok(outcome) } else { self.widened(&plan, shape, outcome) };
+            if tokens <= accepted || chosen.start >= candidates.floor && tokens <= limits.budget {
+                let slides = limits.low == limits.high && self.extras == 0;
+                return if slides { self.widened(&candidates, chosen, outcome) } else { Ok(outcome) };
             }
-            if shape.start >= plan.floor {
-                return self.squeeze(&plan, shape, outcome);
+            if chosen.start >= candidates.floor {
+                return self.squeeze(&candidates, chosen, outcome);
             }
             excess = excess * 2 + tokens - accepted;
-            shape = plan.after(self, shape, excess, plan.floor)?;
+            chosen = candidates.after(self, chosen, excess, candidates.floor)?;
+        }
+    }
+
+    /// A compaction that leaves `tokens` of the budget free for recall, as far as the newest turns and half of the
+    /// memory allow.
+    pub fn make_room(mut self, tokens: usize) -> Result<Outcome> {
+        let target = self.limits.budget.saturating_sub(tokens);
+        self.limits.low = self.limits.low.min(target);
+        let outcome = self.compact(Cause::Recall)?;
+        let present = self.engine.count(&outcome.window.summary());
+        match outcome.view.tokens.saturating_sub(target).min(present / 2) {
+            excess if excess > self.limits.room / 50 => self.with_memory(&outcome.window, present - excess),
+            _ => Ok(outcome),
         }
     }
 
     /// With both watermarks in one place the window slides, so it takes back what the estimates evicted needlessly.
-    fn widened(&self, plan: &Candidates, mut shape: Boundaries, mut outcome: Outcome) -> Result<Outcome> {
-        while let Some(wider) = plan.before(self, shape, self.limits.low.saturating_sub(outcome.view.tokens))? {
+    fn widened(&self, candidates: &Candidates, mut chosen: Boundaries, mut outcome: Outcome) -> Result<Outcome> {
+        while let Some(wider) = candidates.before(self, chosen, self.limits.low.saturating_sub(outcome.view.tokens))? {
             let tried = self.outcome(self.window(wider, &outcome.window.slots)?)?;
             if tried.view.tokens > self.limits.low {
                 break;
             }
-            (shape, outcome) = (wider, tried);
+            (chosen, outcome) = (wider, tried);
         }
         Ok(outcome)
     }
 
     fn middle(&self) -> usize {
         self.limits.low.midpoint(self.limits.high)
+    }
+
+    /// Whether a message opens a round. Where nothing is masked or remembered, an observation does too.
+    fn opens_round(&self, entry: &Entry) -> bool {
+        let is_layered =
+            self.engine.settings.strategy == Strategy::Layered && self.engine.settings.max_rounds.is_none();
+        entry.is_request() || !is_layered && entry.call.is_none() && entry.is_result()
     }
 
     fn slots(&self, limit: usize) -> String {
@@ -99,22 +173,32 @@ impl<'a> Compactor<'a> {
         engine.defused(&text).into_owned()
     }
 
-    fn window(&self, shape: Boundaries, slots: &str) -> Result<Window> {
-        let Boundaries { start, pinned, masked } = shape;
-        let (kept, digest) = (self.state.len(), self.digest(shape)?);
-        let summary = self.summary(&digest, start, self.limits.summary);
-        // Nothing evicted is stored as 0, so that it stays true if more system messages come.
-        let start = if start > self.state.lead.len() { start } else { 0 };
+    fn window(&self, chosen: Boundaries, slots: &str) -> Result<Window> {
+        let pinned = self.pinned(chosen);
+        let memory = self.memory(chosen.start, &pinned)?;
         Ok(Window {
-            start,
-            pinned: Vec::from_iter(pinned),
-            masked,
-            kept,
-            cap: None,
+            // Nothing evicted is stored as 0, so that it stays true if more system messages come.
+            start: if chosen.start > self.state.lead.len() { chosen.start } else { 0 },
+            task: self.pins.task.clone(),
+            masked: chosen.masked,
+            masks: self.masks(chosen, &pinned)?,
+            pinned,
+            kept: self.state.len(),
             slots: slots.to_owned(),
-            summary,
-            digest,
+            sections: self.sections(&memory, chosen.start, self.limits.summary),
+            memory,
+            room: self.limits.room,
+            ..Window::default()
         })
+    }
+
+    /// The messages that stay although they are before the window.
+    fn pinned(&self, chosen: Boundaries) -> Vec<usize> {
+        let mut pinned: Vec<_> =
+            self.pins.all.iter().copied().chain(chosen.request).filter(|&index| index < chosen.start).collect();
+        pinned.sort_unstable();
+        pinned.dedup();
+        pinned
     }
 
     fn outcome(&self, window: Window) -> Result<Outcome> {

@@ -58,11 +58,11 @@ impl Draft {
         Ok(true)
     }
 
-    /// Ages the slots by the user message just added, and reads it.
-    pub(super) fn read_turn(&mut self) -> Result<()> {
+    /// Ages the slots by the user message just added, and reads it unless it is a harness's output.
+    pub(super) fn read_turn(&mut self, is_result: bool) -> Result<()> {
         let (engine, turn) = (self.context.engine.clone(), self.context.state.turn);
         self.change(self.context.state.slots.lapsed(&engine.rules, turn))?;
-        if engine.settings.slots.is_empty() {
+        if engine.settings.slots.is_empty() || is_result {
             return Ok(());
         }
         let state = &self.context.state;

@@ -4,6 +4,7 @@ use std::borrow::Cow;
 use std::sync::Arc;
 
 use super::{Context, Draft};
+use crate::compaction::{message_cost, pinned_error};
 use crate::engine::Engine;
 use crate::error::Result;
 use crate::filters::{Redactor, clean, keep_fields, page, shorten};
@@ -26,7 +27,31 @@ impl Context {
 impl Draft {
     /// Returns the index of the first new message, as `sync` does.
     pub fn add(&mut self, messages: &[Message]) -> Result<usize> {
-        self.add_from(0, messages)
+        self.add_from(0, messages, false)
+    }
+
+    /// Adds messages that every prompt has word for word, until they are unpinned.
+    pub fn add_pinned(&mut self, messages: &[Message]) -> Result<usize> {
+        let start = self.add_from(0, messages, true)?;
+        (start..self.context.state.len()).try_for_each(|index| self.emit(Event::Pin(index)))?;
+        // Refused now, while the session can still do without them.
+        let (engine, state, preamble) = (&self.context.engine, &self.context.state, self.preamble()?);
+        let cost = |&index: &usize| Ok(message_cost(engine, state, state.entry(index)?, engine.settings.budget));
+        let needed = preamble.tokens
+            + state.pins.iter().filter(|&&index| index >= state.lead.len()).map(cost).sum::<Result<usize>>()?;
+        if needed > engine.settings.budget {
+            return Err(pinned_error(&state.pins, "the system prompt with the tools", needed, engine.settings.budget));
+        }
+        Ok(start)
+    }
+
+    /// Lets a pinned message leave at a later compaction. Says whether it was pinned.
+    pub fn unpin(&mut self, index: usize) -> Result<bool> {
+        let is_pinned = self.context.state.pins.contains(&index);
+        if is_pinned {
+            self.emit(Event::Unpin(index))?;
+        }
+        Ok(is_pinned)
     }
 
     /// Makes the history equal `messages`: rewinds to where they differ, and adds the rest.
@@ -41,7 +66,7 @@ impl Draft {
         if shared < state.len() {
             self.emit(Event::Rewind(shared))?;
         }
-        self.add_from(shared, messages)
+        self.add_from(shared, messages, false)
     }
 
     /// Gives the session its own system prompt or tools. What `given` leaves out stays as it is.
@@ -63,11 +88,12 @@ impl Draft {
         Ok(())
     }
 
-    fn add_from(&mut self, first: usize, messages: &[Message]) -> Result<usize> {
+    fn add_from(&mut self, first: usize, messages: &[Message], is_pinned: bool) -> Result<usize> {
         let start = self.context.state.len();
         let (lead, is_many) = (self.context.state.lead.len(), messages.len() > 1);
         for (place, message) in messages.iter().enumerate().skip(first) {
-            self.add_one(message.clone()).map_err(|error| if is_many { error.in_message(place) } else { error })?;
+            self.add_one(message.clone(), is_pinned)
+                .map_err(|error| if is_many { error.in_message(place) } else { error })?;
         }
         // A system prompt that can never fit is refused now, while the session can still do without it.
         if self.context.state.lead.len() > lead {
@@ -76,32 +102,36 @@ impl Draft {
         Ok(start)
     }
 
-    fn add_one(&mut self, message: Message) -> Result<()> {
+    fn add_one(&mut self, message: Message, is_pinned: bool) -> Result<()> {
         let message = filtered(&self.context.engine, message);
-        let role = message.role;
-        match self.shortened(&message)? {
+        let (role, is_result) = (message.role, self.context.state.is_result(&message));
+        match if is_result && !is_pinned { self.shortened(&message)? } else { None } {
             Some(short) => self.emit(Event::AddShortened(message, short))?,
             None => self.emit(Event::Add(message))?,
         }
-        if role == Role::User { self.read_turn() } else { Ok(()) }
+        if role == Role::User { self.read_turn(is_result) } else { Ok(()) }
     }
 
+    /// The text that prompts show for a result, if that is less than all of it.
     fn shortened(&self, message: &Message) -> Result<Option<Arc<str>>> {
-        let Some(id) = message.answers().filter(|_| message.role == Role::Tool) else { return Ok(None) };
-        let (engine, state) = (&self.context.engine, &self.context.state);
-        let (call, whole) = (state.open_call(id)?, message.text());
+        let (engine, state, whole) = (&self.context.engine, &self.context.state, message.text());
         let mut text = Cow::Borrowed(&*whole);
-        if !engine.settings.tool_fields.is_empty() {
+        if let Some(id) =
+            message.answers().filter(|_| message.role == Role::Tool && !engine.settings.tool_fields.is_empty())
+        {
+            let call = state.open_call(id)?;
             let name =
                 state.entry(call.message as usize)?.message.calls().get(usize::from(call.place)).and_then(call_name);
             let fields = name.and_then(|name| engine.settings.tool_fields.get(name));
             text = fields.and_then(|fields| keep_fields(&whole, fields)).map_or(text, Cow::Owned);
         }
-        let limit = self.preamble()?.limits.result;
+        let preamble = self.preamble()?;
+        let limit = preamble.limits.result;
         if limit > 0 && engine.exceeds(&text, limit) {
             text = shorten(&text, limit, &|text| engine.count(text)).into();
         }
-        Ok((text.len() < whole.len()).then(|| markers::shortened(&text, state.len()).into()))
+        Ok((text.len() < whole.len())
+            .then(|| markers::shortened(&text, preamble.has_handles.then_some(state.len())).into()))
     }
 }
 

@@ -4,6 +4,7 @@
 //! [`Commit`]: the record to append and the context that holds once the log has it. So a call that fails, or that loses
 //! a race to another worker, has nothing to undo. Its draft is simply dropped.
 
+mod extras;
 mod facts;
 mod intake;
 mod notes;
@@ -26,8 +27,8 @@ use crate::state::{Cause, Event, Request, State};
 use crate::work::Work;
 pub use serve::{Response, Serving};
 use served::Served;
-pub use served::{Layers, Prompt};
-pub use summaries::Summarized;
+pub use served::{Dropped, Layers, Prompt};
+pub use summaries::{Brief, Summarized};
 pub use totals::Totals;
 use totals::{Committed, LayerSizes};
 
@@ -152,7 +153,7 @@ impl Context {
 
     /// The last prompt.
     pub fn prompt(&self) -> Result<Option<Prompt>> {
-        self.previous.as_ref().map(|served| served.prompt(self.view.as_deref())).transpose()
+        self.previous.as_ref().map(|served| served.prompt(self.view.as_ref())).transpose()
     }
 
     /// Messages as the log has them.
@@ -160,11 +161,16 @@ impl Context {
         Ok(self.state.history.range(range)?.iter().map(|entry| entry.message.clone()).collect())
     }
 
+    /// Whether a message is the user's own words, and not a harness's output that came as a user message.
+    pub fn is_request(&self, index: usize) -> Result<bool> {
+        Ok(self.state.entry(index)?.is_request())
+    }
+
     /// The whole text of the tool result with this handle.
     pub fn result(&self, handle: &str) -> Result<Option<String>> {
         let index = markers::handle_index(handle).filter(|&index| index < self.state.len());
         let entry = index.map(|index| self.state.entry(index)).transpose()?;
-        Ok(entry.filter(|entry| entry.call.is_some()).map(|entry| entry.message.text().into_owned()))
+        Ok(entry.filter(|entry| entry.is_result()).map(|entry| entry.message.text().into_owned()))
     }
 
     /// A prompt that was made under other settings cannot be extended.
@@ -202,6 +208,7 @@ impl Context {
             previous: self.previous_position.replace(position),
             millis,
             compaction,
+            format: self.format,
         });
         (self.previous, self.view, self.changed) = (Some(served.clone()), view.or(self.view.take()), false);
         served

@@ -1,20 +1,31 @@
-//! Writes the note for the newest message: slots that changed, and evicted turns that it asks about.
+//! Writes what follows the newest message: the slots that changed, and the evicted text that it asks about.
 
 use rustc_hash::FxHashSet;
 
 use super::Context;
+use crate::compaction::typical_turn;
 use crate::error::Result;
 use crate::extract::refers_back;
 use crate::message::Role;
-use crate::prompt::markers;
-use crate::recall::{Index, answers, is_covered, quote};
+use crate::prompt::{markers, mask_of};
+use crate::recall::{Index, Intent, Query, Quotation, Scope, knob, quote};
+use crate::settings::Limits;
 use crate::slots::Status;
-use crate::state::{Note, State};
-use crate::text::{Passage, words};
+use crate::state::{Event, Extra, Note};
+use crate::text::is_question;
 
-/// How many hits are looked at: this many, or one for each `SHORT_LINE` tokens of a large note.
+/// How many hits are looked at: this many, or one for each `SHORT_LINE` tokens of room.
 const HITS: usize = 24;
-const SHORT_LINE: usize = 32;
+const SHORT_LINE: usize = 16;
+/// A question that is not plainly about the past may recall as much as this many turns have.
+const TURNS_RECALLED: usize = 4;
+/// About what a note's tags and title take.
+pub(super) const NOTE_FRAME: usize = 24;
+
+/// Recall of up to this many tokens stays for the epoch, since withdrawing it would cost the cache more than it frees.
+pub(super) fn lasting_recall(limits: &Limits) -> usize {
+    (limits.room / 10).min(300)
+}
 
 impl Context {
     /// The newest user or tool message that no prompt has had.
@@ -39,22 +50,31 @@ impl Context {
         Ok(lines.join("\n"))
     }
 
-    /// The note for message `index`, with at most `room` tokens of recalled text.
-    pub(super) fn note(&self, index: usize, changes: &str, room: usize, similar: &[f32]) -> Result<Option<Note>> {
+    /// The events that put `changes` and the `quoted` text after message `index`.
+    pub(super) fn note(&self, index: usize, changes: &str, quoted: Quotation, limits: &Limits) -> Result<Vec<Event>> {
         let (engine, state) = (&self.engine, &self.state);
-        let message = &state.entry(index)?.message;
-        let (mut referent, mut quoted, mut recalled) = Default::default();
-        if message.role == Role::User && state.start() > state.lead.len() {
-            let query = message.text();
-            referent = self.referent(&query)?;
-            if room > 0 && words(&query).next().is_some() {
-                let hits = self.hits(index, &query, similar, HITS.max(room / SHORT_LINE))?;
-                (quoted, recalled) = quote(&query, &hits, room, &|text| engine.count(text));
-            }
-        }
-        let [changes, referent, quoted] = [changes, &referent, &quoted].map(|text| engine.defused(text));
-        let text = markers::note(&changes, &referent, &quoted);
-        Ok((!text.is_empty()).then(|| Note { index, first_change: state.changes_told, text: text.into(), recalled }))
+        let entry = state.entry(index)?;
+        let refers = entry.is_request() && state.start() > state.lead.len();
+        let referent = if refers { self.referent(&entry.message.text())? } else { String::new() };
+        let is_lasting = quoted.tokens <= lasting_recall(limits);
+        let (lasting, passing) =
+            if is_lasting { (quoted, Quotation::default()) } else { (Quotation::default(), quoted) };
+
+        let [changes, referent, recalled] = [changes, &referent, &lasting.text].map(|text| engine.defused(text));
+        let text = markers::note(&changes, &referent, &recalled);
+        let note = |text: String| Note {
+            index,
+            first_change: state.changes_told,
+            text: text.into(),
+            recalled: lasting.recalled.clone(),
+        };
+        let extra = || {
+            let text = markers::note("", "", &engine.defused(&passing.text)).into();
+            Extra { index, text, tokens: passing.tokens + NOTE_FRAME, recalled: passing.recalled.clone() }
+        };
+        let events =
+            [(!text.is_empty()).then(|| Event::Note(note(text))), (!is_lasting).then(|| Event::Extra(extra()))];
+        Ok(events.into_iter().flatten().collect())
     }
 
     fn referent(&self, query: &str) -> Result<String> {
@@ -71,38 +91,78 @@ impl Context {
         Ok(if in_window { String::new() } else { entity.statement() })
     }
 
-    /// The evicted messages that match the query and that the prompt does not have, best first.
-    fn hits(&self, newest: usize, query: &str, similar: &[f32], most: usize) -> Result<Vec<Passage<'_>>> {
-        let state = &self.state;
+    /// What the newest request, or else the step that ends in message `target`, recalls within `room` tokens.
+    pub(super) fn recall(&self, target: usize, room: usize, limits: &Limits, similar: &[f32]) -> Result<Quotation> {
+        let (engine, state) = (&self.engine, &self.state);
+        let has_lost = state.start() > state.lead.len() || !state.window.masks.is_empty();
+        if !has_lost || room.min(limits.recall) == 0 {
+            return Ok(Quotation::default());
+        }
+        let (first, query) = self.query(target)?;
+        let wanted = match query.intent {
+            Intent::Past | Intent::Named => limits.recall,
+            Intent::Question => {
+                (knob("QT", TURNS_RECALLED as f32) as usize * typical_turn(state)?).max(lasting_recall(limits))
+            }
+            Intent::Passing | Intent::Step => lasting_recall(limits),
+        };
+        // A limit that the application set is for every turn.
+        let wanted = if engine.settings.recall_tokens.is_some() && query.intent != Intent::Step {
+            limits.recall
+        } else {
+            wanted
+        };
+        let (room, is_wide) =
+            (wanted.min(limits.recall).min(room), typical_turn(state)? > 2 * lasting_recall(limits) / 3 + 100);
+
         // Another thread may hold the shared index, or have taken it past this context.
-        let (mut shared, mut own) = (self.index.try_lock().filter(|index| index.len() <= newest), Index::default());
+        let (mut shared, mut own) = (self.index.try_lock().filter(|index| index.len() <= first), Index::default());
         let index = shared.as_deref_mut().unwrap_or(&mut own);
-        for (position, entry) in (index.len()..).zip(state.history.range(index.len()..newest)?) {
+        for (position, entry) in (index.len()..).zip(state.history.range(index.len()..first)?) {
             let mut passage = entry.passage(position);
             if position < state.lead.len() {
                 passage.text = "".into();
             }
             index.push(&passage);
         }
+        let is_gone = |message: usize| match message < state.start() {
+            true => message >= state.lead.len() && state.window.pinned.binary_search(&message).is_err(),
+            false => {
+                message < state.window.masked
+                    && state.entry(message).is_ok_and(|entry| mask_of(&state.window, message, entry).is_some())
+            }
+        };
         // Similarities are to the last message, which is left out because nothing is more like it than itself.
-        let similar = if similar.len() == newest + 1 { &similar[..newest] } else { &[] };
-        let mut hits = Vec::new();
-        for hit in index.search(query, state.start(), similar, most) {
-            let passage = state.entry(hit)?.passage(hit);
-            hits.push((is_in_prompt(state, query, &passage)?, passage));
+        let similar = if similar.len() == first + 1 { &similar[..first] } else { &[] };
+        let groups = index.search(&query, &Scope { is_gone: &is_gone, similar, is_wide }, HITS.max(room / SHORT_LINE));
+        if groups.is_empty() {
+            return Ok(Quotation::default());
         }
-        // The "No." that the prompt has may answer another question than the one that is recalled.
-        let is_needed = |reply| hits.iter().any(|(is_shown, question)| !is_shown && answers(reply, question));
-        Ok(hits.iter().filter(|(is_shown, hit)| !is_shown || is_needed(hit)).map(|(_, hit)| hit.clone()).collect())
+        let shown = state.present()?.filter(|&(index, _)| !is_gone(index)).map(|(_, entry)| entry.text());
+        let shown: FxHashSet<_> = shown.collect();
+        let notes = state.notes.iter().map(|note| &*note.text).chain(state.extras.iter().map(|extra| &*extra.text));
+        let written = notes.chain(state.window.sections.iter().map(|section| section.text.as_str()));
+        let is_shown = |text: &str| shown.contains(text) || written.clone().any(|written| written.contains(text));
+        quote(&query, &groups, &|message| Ok(state.entry(message)?.passage(message)), &is_shown, room, &|text| {
+            engine.count(text)
+        })
     }
-}
 
-fn is_in_prompt(state: &State, query: &str, passage: &Passage) -> Result<bool> {
-    let quoting = state.notes.iter().filter(|note| note.recalled.contains(&passage.index));
-    let notes: Vec<_> = quoting.map(|note| &*note.text).collect();
-    Ok(passage.index < state.lead.len()
-        || state.window.pinned.contains(&passage.index)
-        || !notes.is_empty() && is_covered(query, passage, &notes)
-        || state.window.summary.contains(passage.text.trim())
-        || state.history.since(state.start())?.iter().any(|entry| entry.message.text() == passage.text))
+    /// The query for a prompt whose newest message is `target`, and the first message that is part of the query.
+    fn query(&self, target: usize) -> Result<(usize, Query)> {
+        let state = &self.state;
+        let unserved = state.served.max(state.start()).min(target);
+        let recent = (unserved..target + 1).zip(state.history.range(unserved..target + 1)?);
+        if let Some((index, request)) = recent.into_iter().rfind(|(_, entry)| entry.is_request()) {
+            let before = index.checked_sub(1).map(|index| state.entry(index)).transpose()?;
+            let is_reply = before.is_some_and(|entry| is_question(entry.text().trim_end()));
+            return Ok((index, Query::of_user(&request.message.text(), is_reply)));
+        }
+        let result = state.entry(target)?;
+        let asked =
+            result.call.map_or(target.saturating_sub(1), |call| call.message as usize).max(unserved.saturating_sub(1));
+        // A short result, such as an error, says what is missing. A long one only has its own content.
+        let outcome = Some(result.text()).filter(|text| text.len() <= 400).unwrap_or_default();
+        Ok((asked, Query::of_step(&[&state.entry(asked)?.passage(asked).text, &outcome])))
+    }
 }

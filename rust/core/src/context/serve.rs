@@ -2,32 +2,33 @@
 
 use std::sync::Arc;
 
+use super::notes::{NOTE_FRAME, lasting_recall};
 use super::{Draft, Prompt};
-use crate::compaction::{Compactor, Outcome};
+use crate::compaction::{Compactor, Outcome, has_too_many_rounds, is_flooded};
 use crate::error::{Error, Result};
-use crate::message::Role;
 use crate::prompt::{Preamble, View};
-use crate::settings::Strategy;
-use crate::state::Event;
-use crate::state::{Cause, Note, Request, SummaryRequest, Usage};
-
-/// About what a note's tags and title take.
-const NOTE_FRAME: usize = 24;
+use crate::recall::Quotation;
+use crate::settings::{Limits, Strategy};
+use crate::state::{Cause, Event, Request, State, SummaryRequest, Usage};
 
 #[derive(Default)]
 pub struct Serving<'a> {
     /// The caller's own id for the request.
     pub id: Option<&'a str>,
-    /// Whether a summarizer will answer plans.
+    /// The documents for this round. Without any list, those that it has stay.
+    pub documents: Option<&'a [&'a str]>,
+    /// The Unix time of a recorded request that is being replayed, in milliseconds.
+    pub millis: Option<i64>,
+    /// Whether a summarizer will answer requests for a summary.
     pub summarizes: bool,
     /// An embedder's similarity of each message to the newest, or nothing.
     pub similar: &'a [f32],
 }
 
-/// The last prompt with the new messages and their note.
+/// The last prompt with the new messages, and the events that put a note after them.
 struct Grown {
     view: View,
-    note: Option<Note>,
+    notes: Vec<Event>,
 }
 
 /// What a call for a prompt gives.
@@ -36,20 +37,23 @@ pub struct Response {
     /// False if nothing has happened since this prompt was last given.
     pub is_new: bool,
     /// What a summarizer should now work on.
-    pub summary_request: Option<SummaryRequest>,
+    pub summary_requests: Vec<SummaryRequest>,
 }
 
 impl Draft {
     pub fn serve(&mut self, serving: &Serving) -> Result<Response> {
-        let before = self.context.prompt()?;
+        self.stamp.millis = serving.millis.unwrap_or(self.stamp.millis);
+        let (before, forced) = (self.context.prompt()?, self.voids_reasoning());
+        self.end_round()?;
+        serving.documents.map_or(Ok(()), |documents| self.give_documents(documents))?;
         let is_same = |prompt: &&Prompt| !self.context.changed && (serving.id.is_none() || prompt.id() == serving.id);
         if let Some(prompt) = before.as_ref().filter(is_same) {
-            return Ok(Response { prompt: prompt.clone(), is_new: false, summary_request: None });
+            return Ok(Response { prompt: prompt.clone(), is_new: false, summary_requests: Vec::new() });
         }
         self.context.view = before.as_ref().map(|before| before.view.clone());
 
         let asked = self.context.state.asked;
-        let view = Arc::new(self.next_view(serving)?);
+        let view = Arc::new(self.next_view(forced, serving)?);
         if serving.summarizes {
             self.ask(self.context.state.start())?;
         }
@@ -64,9 +68,9 @@ impl Draft {
         let served = self.context.remember(request, self.stamp.millis, Some(view.clone()), compaction);
         self.events.push(event);
 
-        let state = &self.context.state;
-        let summary_request = state.awaited.last().filter(|_| state.asked != asked).copied();
-        Ok(Response { prompt: Prompt { served, view }, is_new: true, summary_request })
+        let summary_requests =
+            self.context.state.awaited.iter().filter(|request| request.start >= asked).copied().collect();
+        Ok(Response { prompt: Prompt { served, view }, is_new: true, summary_requests })
     }
 
     /// Whether the next prompt has more than about `bytes` of text to encode.
@@ -88,112 +92,169 @@ impl Draft {
     /// The preamble of the present state.
     pub(super) fn preamble(&self) -> Result<Arc<Preamble>> {
         let (state, view) = (&self.context.state, self.context.view.as_ref());
-        let known = view.filter(|view| view.epoch == state.epoch && state.in_use);
+        let known = view.filter(|view| view.rewrites == state.rewrites);
         known.map_or_else(|| self.context.engine.preamble(state), |view| Ok(view.preamble.clone()))
     }
 
-    fn next_view(&mut self, serving: &Serving) -> Result<View> {
+    /// The cause of a change to the served messages that voids the signed reasoning after it, if there has been one.
+    fn voids_reasoning(&self) -> Option<Cause> {
+        let state = &self.context.state;
+        (self.context.engine.strips_reasoning() && state.served > 0 && !state.in_use).then_some(state.cause)
+    }
+
+    fn next_view(&mut self, forced: Option<Cause>, serving: &Serving) -> Result<View> {
         let (engine, preamble) = (self.context.engine.clone(), self.preamble()?);
-        let (state, limits) = (self.context.state.clone(), preamble.limits);
-        let compactor = Compactor::new(&engine, &preamble, &state);
+        let (state, limits) = (&self.context.state, preamble.limits);
         let changes = if limits.slots > 0 { self.context.unsaid()? } else { String::new() };
         let is_full = engine.settings.strategy == Strategy::Full;
-
-        let forced = state.stale.or(match () {
-            // Signed reasoning is void once anything before it has changed.
-            () if engine.strips_reasoning() && state.served > 0 && !state.in_use => Some(state.cause),
+        let forced = state.stale.or(forced).or(match () {
             () if is_full => None,
             () if engine.exceeds(&changes, limits.slots) => Some(Cause::Slots),
-            () if compactor.has_too_many_rounds()? => Some(Cause::Rounds),
-            () if compactor.is_flooded()? => Some(Cause::Budget),
+            () if has_too_many_rounds(&engine, state)? => Some(Cause::Rounds),
+            () if is_flooded(&engine, state)? => Some(Cause::Budget),
             () => None,
         });
         if let Some(cause) = forced {
-            return self.enter(cause, compactor.compact(cause)?, serving);
+            return self.compact(cause, &preamble, serving);
         }
 
-        let grown = self.grown(&changes, limits.recall, serving)?;
+        let target = self.context.note_target()?;
+        let recall = |room| {
+            target.map_or(Ok(Quotation::default()), |at| self.context.recall(at, room, &limits, serving.similar))
+        };
+        let quoted = recall(limits.budget)?;
+        // A large recall is added only once it is known how much room the prompt leaves.
+        let is_large = quoted.tokens > lasting_recall(&limits);
+        let (small, mut large) = if is_large { (Quotation::default(), quoted) } else { (quoted, Quotation::default()) };
+        let recalled = if small.tokens > 0 { small.tokens + NOTE_FRAME } else { 0 };
+        let grown = self.grown(target, &changes, small, &limits)?;
         let tokens = grown.view.tokens;
-        if tokens > limits.budget {
-            if is_full {
-                return Err(Error::Budget {
-                    what: "the messages of the full history",
-                    needed: tokens,
-                    budget: limits.budget,
-                });
+        if is_full && tokens > limits.budget {
+            let what = "the messages of the full history".into();
+            return Err(Error::Budget { what, needed: tokens, budget: limits.budget });
+        }
+        let free = limits.budget.saturating_sub(tokens + NOTE_FRAME);
+        // An application that set a limit for recall has sized it against the watermarks itself.
+        if is_large && free < large.tokens * 3 / 4 && (engine.settings.recall_tokens.is_none() || free < large.tokens) {
+            let outcome =
+                Compactor::new(&engine, &preamble, state, Cause::Recall)?.make_room(large.tokens + NOTE_FRAME);
+            if let Some(outcome) = outcome.ok().filter(|outcome| outcome.view.tokens + limits.room / 20 < tokens) {
+                return self.enter(Cause::Recall, outcome, serving);
             }
-            return self.enter(Cause::Budget, compactor.compact(Cause::Budget)?, serving);
+        }
+        if tokens > limits.budget {
+            return self.compact(Cause::Budget, &preamble, serving);
+        }
+        if large.tokens > free {
+            large = recall(free)?;
         }
         // What is recalled for this turn would be recalled again after a compaction, so it is no reason for one.
-        let recalled =
-            || grown.note.iter().filter(|note| !note.recalled.is_empty()).map(|note| engine.count(&note.text));
-        if !is_full
-            && tokens > limits.high
-            && tokens - recalled().sum::<usize>().min(tokens) > limits.high
-            && let Some(outcome) = self.early(&compactor, tokens, serving)?
-        {
-            return self.enter(Cause::Watermark, outcome, serving);
+        let passing = state.extras.iter().filter(|extra| !extra.recalled.is_empty()).map(|extra| extra.tokens);
+        let lasting = tokens.saturating_sub(recalled + passing.sum::<usize>());
+        if !is_full && let Some((cause, outcome)) = self.early(&preamble, lasting, serving)? {
+            return self.enter(cause, outcome, serving);
         }
-        self.keep(grown)
+        let with_recall = (large.tokens > 0).then(|| self.grown(target, &changes, large, &limits)).transpose()?;
+        self.keep(with_recall.filter(|grown| grown.view.tokens <= limits.budget).unwrap_or(grown))
     }
 
-    /// A compaction within the budget, unless it is better put off.
-    fn early(&mut self, compactor: &Compactor, tokens: usize, serving: &Serving) -> Result<Option<Outcome>> {
-        let (engine, state) = (&self.context.engine, &self.context.state);
-        let in_tool_round = state.len() > 0 && state.entry(state.len() - 1)?.message.role == Role::Tool;
-        if in_tool_round && engine.strips_reasoning() {
+    /// A compaction of a prompt that still fits, if the provider's cache has expired or the high watermark is passed.
+    fn early(
+        &mut self,
+        preamble: &Arc<Preamble>,
+        tokens: usize,
+        serving: &Serving,
+    ) -> Result<Option<(Cause, Outcome)>> {
+        let (engine, limits) = (self.context.engine.clone(), preamble.limits);
+        let idle =
+            self.context.previous.as_ref().map_or(0, |previous| self.stamp.millis.saturating_sub(previous.millis));
+        let is_cold = engine.settings.cache_ttl.is_some_and(|seconds| idle as f64 > seconds * 1000.0);
+        // Where a compaction starts only at the budget, a summarizer is asked some turns before, to be ready by then.
+        let asks_ahead = serving.summarizes && limits.high == limits.budget && tokens > limits.budget - limits.room / 8;
+        if !(is_cold || tokens > limits.high || asks_ahead && self.context.state.asked <= self.context.state.start()) {
             return Ok(None);
         }
+        let state = self.context.state.clone();
+        // The provider needs the signed reasoning of an open tool loop.
+        let in_tool_loop = state.len() > 0 && state.entry(state.len() - 1)?.call.is_some();
+        if in_tool_loop && engine.strips_reasoning() && !(is_cold && !self.loop_has_reasoning()?) {
+            return Ok(None);
+        }
+        let cause = if is_cold { Cause::Cold } else { Cause::Watermark };
+        let is_due = is_cold || tokens > limits.high;
+        let compactor =
+            Compactor::new(&engine, preamble, &state, cause)?.ahead_by(if is_due { 0 } else { limits.budget - tokens });
         let Some(start) = compactor.worthwhile(tokens)? else { return Ok(None) };
-        if serving.summarizes && self.wait_for_summary(start)? {
+        if !is_cold && serving.summarizes && self.wait_for_summary(start)? || !is_due {
             return Ok(None);
         }
-        Ok(Some(compactor.compact(Cause::Watermark)?).filter(|outcome| outcome.view.tokens < tokens))
+        Ok(Some((cause, compactor.compact(cause)?)).filter(|(_, outcome)| outcome.view.tokens < tokens))
     }
 
-    fn grown(&self, changes: &str, room: usize, serving: &Serving) -> Result<Grown> {
+    fn loop_has_reasoning(&self) -> Result<bool> {
+        let mut open = self.context.state.present()?.rev().take_while(|(_, entry)| !entry.is_request());
+        Ok(open.any(|(_, entry)| entry.message.has_reasoning()))
+    }
+
+    fn grown(&self, target: Option<usize>, changes: &str, quoted: Quotation, limits: &Limits) -> Result<Grown> {
         let context = &self.context;
-        let note =
-            context.note_target()?.map(|index| context.note(index, changes, room, serving.similar)).transpose()?;
-        let (note, before) = (note.flatten(), context.view.as_deref());
-        let view = match &note {
-            Some(note) => {
-                let mut state = context.state.clone();
-                state.notes.push(note.clone());
-                View::of(&context.engine, &state, before)
-            }
-            None => View::of(&context.engine, &context.state, before),
-        };
-        Ok(Grown { view: view?, note })
+        let notes = target.map_or(Ok(Vec::new()), |index| context.note(index, changes, quoted, limits))?;
+        let noted = (!notes.is_empty()).then(|| self.state_after(&notes)).transpose()?;
+        Ok(Grown {
+            view: View::of(&context.engine, noted.as_ref().unwrap_or(&context.state), context.view.as_ref())?,
+            notes,
+        })
     }
 
-    fn keep(&mut self, Grown { mut view, note }: Grown) -> Result<View> {
-        if let Some(note) = note {
-            self.emit(Event::Note(note))?;
-        }
+    fn state_after(&self, events: &[Event]) -> Result<State> {
+        let mut state = self.context.state.clone();
+        events.iter().try_for_each(|event| state.apply(event, self.stamp.millis))?;
+        Ok(state)
+    }
+
+    fn keep(&mut self, Grown { mut view, notes }: Grown) -> Result<View> {
+        notes.into_iter().try_for_each(|event| self.emit(event))?;
         // A template without a system role had the system prompt alone in a message, which the first turn now joins.
         let turnless = self.context.view.as_ref().filter(|before| !before.has_turns() && self.context.state.in_use);
         if turnless.is_some_and(|before| !view.messages.starts_with(&before.messages)) {
             self.emit(Event::Break(Cause::Instructions))?;
-            view.epoch = self.context.state.epoch;
+            view.belongs_to(&self.context.state);
         }
         Ok(view)
     }
 
-    /// Starts the epoch of a compaction, and recalls into what room is left.
-    fn enter(&mut self, cause: Cause, Outcome { window, view }: Outcome, serving: &Serving) -> Result<View> {
+    fn compact(&mut self, cause: Cause, preamble: &Arc<Preamble>, serving: &Serving) -> Result<View> {
+        let (engine, mut state) = (self.context.engine.clone(), self.context.state.clone());
+        // With more room than the window was chosen for, the whole history is considered again.
+        if cause == Cause::Settings && preamble.limits.room > state.window.room {
+            (state.window, state.pinned) = Default::default();
+        }
+        let outcome = Compactor::new(&engine, preamble, &state, cause)?.compact(cause);
+        // What was recalled for the round gives way before any text is cut.
+        let is_short = !outcome.as_ref().is_ok_and(|outcome| outcome.window.cap.is_none());
+        if is_short && state.extras.iter().any(|extra| !extra.recalled.is_empty()) {
+            self.keep_extras(state.extras.iter().filter(|extra| extra.recalled.is_empty()).cloned().collect())?;
+            return self.compact(cause, preamble, serving);
+        }
+        self.enter(cause, outcome?, serving)
+    }
+
+    /// Starts the epoch of a compaction, and recalls into the room that is left.
+    fn enter(&mut self, cause: Cause, Outcome { window, mut view }: Outcome, serving: &Serving) -> Result<View> {
         self.emit(Event::Compact(cause, window))?;
+        view.belongs_to(&self.context.state);
         let (context, limits) = (&self.context, view.preamble.limits);
-        let room = limits.recall.min(limits.budget.saturating_sub(view.tokens + NOTE_FRAME));
-        let note = context.note_target()?.map(|index| context.note(index, "", room, serving.similar)).transpose()?;
-        let Some(note) = note.flatten() else { return Ok(view) };
-        let mut state = context.state.clone();
-        state.notes.push(note.clone());
-        let noted = View::anew(&context.engine, &state, &view.preamble, Some(&view))?;
+        let Some(target) = context.note_target()? else { return Ok(view) };
+        let room = limits.budget.saturating_sub(view.tokens + NOTE_FRAME);
+        let notes = context.note(target, "", context.recall(target, room, &limits, serving.similar)?, &limits)?;
+        if notes.is_empty() {
+            return Ok(view);
+        }
+        let noted = View::anew(&context.engine, &self.state_after(&notes)?, &view.preamble, Some(&view))?;
         if noted.tokens > limits.budget {
             return Ok(view);
         }
-        self.emit(Event::Note(note))?;
+        notes.into_iter().try_for_each(|event| self.emit(event))?;
         Ok(noted)
     }
 }

@@ -10,8 +10,9 @@ use shared_vec::SharedVec;
 use super::totals::LayerSizes;
 use crate::engine::Engine;
 use crate::error::{Error, Result};
+use crate::log::limits_in;
 use crate::message::{Json, Message};
-use crate::prompt::{Origin, View, is_masked, longest_text, markers};
+use crate::prompt::{Origin, View, cap_of, longest_text, markers, mask_of};
 use crate::settings::Limits;
 use crate::slots::Change;
 use crate::state::{Cause, Entry, Request, State};
@@ -29,6 +30,8 @@ pub(super) struct Served {
     pub millis: i64,
     /// The cause of the compaction that this process made for it.
     pub compaction: Option<Cause>,
+    /// The format of the log at this request.
+    pub format: u8,
 }
 
 /// What to send to the model for one turn. It never changes, and a clone is cheap.
@@ -49,11 +52,23 @@ pub struct Layers {
     pub notes: usize,
 }
 
+/// How many messages of the history a prompt does not show whole.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct Dropped {
+    /// They have left the window. The memory or a note may quote some of them.
+    pub evicted: usize,
+    /// They are old results, and a line about each takes its place.
+    pub masked: usize,
+    /// They are shown in part: results that were shortened, and texts that lost their middle.
+    pub cut: usize,
+}
+
 #[derive(Serialize)]
 pub struct Account<'a> {
     limits: Limits,
     cause: &'static str,
-    summary: &'a str,
+    summary: String,
     slots: Vec<&'a Change>,
     missing: Vec<Missing>,
 }
@@ -69,7 +84,7 @@ struct Missing {
 
 impl Served {
     /// `before` is the view of an earlier request of the same session, which this one may extend.
-    pub fn prompt(self: &Arc<Self>, before: Option<&View>) -> Result<Prompt> {
+    pub fn prompt(self: &Arc<Self>, before: Option<&Arc<View>>) -> Result<Prompt> {
         let view = match self.view.get() {
             Some(view) => view,
             None => {
@@ -135,6 +150,24 @@ impl Prompt {
         self.view.token_ranges(self.served.state.clock)
     }
 
+    /// What it does not show whole.
+    pub fn dropped(&self) -> Dropped {
+        let state = &self.served.state;
+        let mut dropped = Dropped {
+            evicted: state.start().saturating_sub(state.lead.len() + state.pinned.len()),
+            ..Dropped::default()
+        };
+        for (index, entry) in state.present().into_iter().flatten() {
+            match self.loss(index, entry) {
+                Some("evicted") => dropped.evicted += 1,
+                Some("masked") => dropped.masked += 1,
+                Some(_) => dropped.cut += 1,
+                None => {}
+            }
+        }
+        dropped
+    }
+
     /// The chat template's rendering, with the generation prompt. A hosted model has none.
     pub fn text(&self) -> Result<String> {
         String::from_utf8(self.text_bytes()?.into_owned()).map_err(|error| Error::Template(error.to_string()))
@@ -197,23 +230,28 @@ impl Prompt {
             })
         });
         Ok(Account {
-            limits: self.view.preamble.limits,
+            limits: limits_in(self.served.format, &self.served.engine.settings, self.view.preamble.limits),
             cause: state.cause.describe(),
-            summary: &state.window.summary,
+            summary: state.window.summary(),
             slots: state.slots.entries().collect(),
             missing: missing.collect(),
         })
     }
 
     fn reason(&self, index: usize, entry: &Entry) -> Option<&'static str> {
+        let state = &self.served.state;
+        let mut quoted =
+            state.notes.iter().map(|note| &note.recalled).chain(state.extras.iter().map(|extra| &extra.recalled));
+        if quoted.any(|recalled| recalled.contains(&index)) { Some("recalled") } else { self.loss(index, entry) }
+    }
+
+    fn loss(&self, index: usize, entry: &Entry) -> Option<&'static str> {
         let (state, window) = (&self.served.state, &self.served.state.window);
-        let is_cut = |cap| index < window.kept && markers::is_cut(longest_text(entry), cap);
         Some(match () {
             () if index < state.lead.len() => return None,
-            () if state.notes.iter().any(|note| note.recalled.contains(&index)) => "recalled",
             () if !state.shows(index, entry) => "evicted",
-            () if index < window.masked && is_masked(entry) => "masked",
-            () if window.cap.is_some_and(is_cut) => "cut",
+            () if mask_of(window, index, entry).is_some() => "masked",
+            () if cap_of(window, index).is_some_and(|cap| markers::is_cut(longest_text(entry), cap)) => "cut",
             () if entry.short.is_some() => "shortened",
             () => return None,
         })

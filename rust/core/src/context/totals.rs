@@ -81,7 +81,8 @@ pub(super) struct LayerSizes {
 
 impl LayerSizes {
     pub fn after(previous: Option<&Served>, state: &State) -> Self {
-        let extended = previous.filter(|p| p.state.epoch == state.epoch && Arc::ptr_eq(&p.state.window, &state.window));
+        let extended =
+            previous.filter(|p| p.state.rewrites == state.rewrites && Arc::ptr_eq(&p.state.window, &state.window));
         Self {
             opens_epoch: previous.is_some_and(|p| p.state.epoch != state.epoch),
             earlier: extended.and_then(|p| p.sizes.own.get().copied().or(p.sizes.earlier)),
@@ -105,8 +106,9 @@ impl Served {
             left -= taken;
             taken
         };
+        let extras: usize = self.state.extras.iter().map(|extra| extra.tokens).sum();
         let (system, slots) = (take(preamble), take(sizes.slots));
-        let (summary, notes) = (take(sizes.block.saturating_sub(slots)), take(sizes.notes));
+        let (summary, notes) = (take(sizes.block.saturating_sub(slots)), take(sizes.notes + extras));
         Layers { system, slots, summary, notes, turns: left }
     }
 
@@ -114,8 +116,8 @@ impl Served {
         *self.sizes.own.get().unwrap_or_else(|| {
             let (window, notes, count) = (&self.state.window, &self.state.notes, |text: &str| self.engine.count(text));
             let mut sizes = self.sizes.earlier.unwrap_or_else(|| Sizes {
-                slots: count(&markers::memory(&window.slots, "")),
-                block: count(&markers::memory(&window.slots, &window.summary)),
+                slots: count(&markers::memory(&window.slots, &[])),
+                block: count(&markers::memory(&window.slots, &window.sections)),
                 notes: 0,
                 notes_counted: 0,
             });
@@ -130,7 +132,7 @@ impl Served {
     fn rounds(&self) -> usize {
         let state = &self.state;
         let Ok(first) = state.entry(state.start()) else { return 0 };
-        let whole = state.pinned.iter().take(state.window.pinned.len()).chain([first]);
+        let whole = state.pinned.iter().chain([first]);
         state.turn.saturating_sub(first.turn) as usize + whole.filter(|entry| entry.message.role == Role::User).count()
     }
 }

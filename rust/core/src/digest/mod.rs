@@ -15,14 +15,12 @@ mod worth;
 
 use std::ops::Range;
 
-use serde::{Deserialize, Serialize};
-
 use crate::text::{Count, GAP, Passage, Speaker, open_line};
 pub use guard::{Verdict, guard};
 pub use quotes::is_bare_reply;
 use rank::Pool;
 
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Digest {
     /// In the order of the conversation.
     pub kept: Vec<Quote<String>>,
@@ -30,8 +28,8 @@ pub struct Digest {
     pub scale: u32,
 }
 
-/// A clause and where it came from. Release 1 stored the fields up to `text`.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+/// A clause and where it came from.
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Quote<T> {
     /// Its message's position in the session.
     pub index: usize,
@@ -40,43 +38,31 @@ pub struct Quote<T> {
     /// Its position among the clauses of its message.
     pub place: u32,
     /// Whether it is kept only together with the clause before it.
-    #[serde(rename = "leans")]
     pub tied: bool,
-    #[serde(rename = "standing")]
     pub reception: Reception,
     pub text: T,
     /// Its message's `name`.
-    #[serde(default)]
     pub name: Option<T>,
     /// Whether its sentence starts before it, and whether it goes on after it.
-    #[serde(default)]
     pub starts_inside: bool,
-    #[serde(default)]
     pub ends_inside: bool,
 }
 
 /// What the rest of the exchange made of a clause. It is stored because that exchange is gone at the next merge.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Reception {
     /// The user said no to it, or asked for something else.
-    #[serde(rename = "d")]
     Declined,
-    #[serde(rename = "p")]
     Plain,
     /// The user went along with it.
-    #[serde(rename = "a")]
     Accepted,
     /// The assistant asked, and the user said yes.
-    #[serde(rename = "c")]
     Confirmed,
     /// It is part of what the user asked for.
-    #[serde(rename = "r")]
     Requested,
     /// It is a question that says nothing about the user, or the answer to one. It can be asked again.
-    #[serde(rename = "l")]
     Lookup,
     /// It is a line of fenced code, whose words are not the speaker's own.
-    #[serde(rename = "f")]
     Code,
 }
 

@@ -42,13 +42,6 @@ fn the_guard_drops_nothing_from_a_summary_that_only_quotes() {
     }
 }
 
-#[test]
-fn a_quote_that_release_1_stored_is_read() {
-    let stored = rmp_serde::to_vec(&(3, 2, "u", 0, false, "r", "Book it.")).expect("a tuple encodes");
-    let quote: Quote<String> = rmp_serde::from_slice(&stored).expect("the later fields have defaults");
-    assert_eq!(render([&quote]), "#2 user: Book it.");
-}
-
 fn guarded(summary: &str, turns: &[(Speaker, &str)], background: &[&str]) -> (String, usize, usize) {
     match guard(summary, &passages(turns.iter().copied()), background, &[], 200, &count) {
         Verdict::Accepted { text, repairs, dropped } => (text, repairs, dropped),

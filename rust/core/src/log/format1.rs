@@ -11,7 +11,7 @@ use super::StoredSettings;
 use super::stored::{Stored, Written, is_default, store_all, stored_enum, stored_struct};
 use crate::message::{Fields, Json, Message};
 use crate::model::ModelSource;
-use crate::{digest, extract, settings, slots, state};
+use crate::{digest, extract, settings, slots, state, text};
 
 #[derive(Serialize, Deserialize)]
 pub struct Header {
@@ -60,8 +60,9 @@ impl Stored for Header {
                 system: own.system,
                 tools: own.tools,
                 strategy: own.strategy.load(),
-                high_watermark: own.high_watermark,
-                low_watermark: own.low_watermark,
+                high_watermark: Some(own.high_watermark),
+                low_watermark: Some(own.low_watermark),
+                cache_ttl: None,
                 max_rounds: own.max_rounds,
                 summary_tokens: own.summary_tokens,
                 slot_tokens: own.slot_tokens,
@@ -85,7 +86,10 @@ impl Header {
     /// The headers that release 1 would have written for a program that now has these settings.
     pub fn equivalents(stored: &StoredSettings) -> impl Iterator<Item = Self> {
         let StoredSettings { model, fingerprint, settings: own } = stored;
-        [(own.high_watermark, own.low_watermark)].into_iter().map(|(high_watermark, low_watermark)| Self {
+        let high = own.high_watermark.unwrap_or(0.75);
+        let low = own.low_watermark.unwrap_or(own.high_watermark.map_or(0.5, |high| (high * 2.0 / 3.0).min(0.5)));
+        // It has no header for a setting that it did not have.
+        own.cache_ttl.is_none().then_some((high, low)).into_iter().map(|(high_watermark, low_watermark)| Self {
             fingerprint: *fingerprint,
             settings: Settings {
                 model: model.name.clone(),
@@ -221,7 +225,23 @@ stored_struct!(Change for slots::Change {
 stored_enum!(Status for slots::Status { Active = "active", Pending = "pending", Negated = "negated", Revoked = "revoked" });
 stored_enum!(End for slots::End { Lifetime = "lifetime", Task = "task" });
 stored_struct!(Note for state::Note { index: usize, from as first_change: usize, text: Arc<str>, recalled: Vec<usize> });
-stored_struct!(Plan for state::SummaryRequest { id: u64, start: usize, end: usize });
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Plan {
+    id: u64,
+    start: usize,
+    end: usize,
+}
+
+impl Stored for Plan {
+    type Working = state::SummaryRequest;
+
+    fn load(self) -> state::SummaryRequest {
+        state::SummaryRequest { id: self.id, start: self.start, end: self.end, tokens: 0 }
+    }
+}
+
 stored_struct!(Request for state::Request {
     tokens: usize,
     reused: usize,
@@ -240,6 +260,10 @@ stored_enum!(Cause for state::Cause {
     LateResult = "late_result",
     Rewind = "rewind",
     Reset = "reset",
+    // Format 2 added these.
+    Recall = "recall",
+    Cold = "cold",
+    Withdrawn = "withdrawn",
 });
 
 #[derive(Deserialize)]
@@ -252,7 +276,59 @@ pub struct Window {
     cap: Option<usize>,
     slots: String,
     summary: String,
-    digest: digest::Digest,
+    digest: Digest,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Digest {
+    kept: Vec<Quote>,
+    scale: u32,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Quote {
+    index: usize,
+    turn: u32,
+    speaker: Speaker,
+    place: u32,
+    leans: bool,
+    standing: Reception,
+    text: String,
+}
+
+stored_enum!(Speaker for text::Speaker { User = "u", Assistant = "a", Tool = "t", System = "s" });
+stored_enum!(Reception for digest::Reception {
+    Declined = "d",
+    Plain = "p",
+    Accepted = "a",
+    Confirmed = "c",
+    Requested = "r",
+    // Format 2 added these.
+    Lookup = "l",
+    Code = "f",
+});
+
+impl Stored for Digest {
+    type Working = digest::Digest;
+
+    fn load(self) -> digest::Digest {
+        let quote = |Quote { index, turn, speaker, place, leans, standing, text }| digest::Quote {
+            index,
+            turn,
+            speaker: speaker.load(),
+            place,
+            tied: leans,
+            reception: standing.load(),
+            // Release 1 did not store where a sentence was cut, but a clause that was cut off ends in a comma.
+            ends_inside: str::ends_with(&text, [',', '，']),
+            starts_inside: false,
+            name: None,
+            text,
+        };
+        digest::Digest { kept: self.kept.into_iter().map(quote).collect(), scale: self.scale }
+    }
 }
 
 impl Stored for Window {
@@ -260,8 +336,28 @@ impl Stored for Window {
 
     fn load(self) -> state::Window {
         let Self { start, pinned, masked, kept, cap, slots, summary, digest } = self;
-        state::Window { start, pinned: Vec::from_iter(pinned), masked, kept, cap, slots, summary, digest }
+        let section = state::Section { title: "Earlier in this conversation:".into(), text: summary };
+        state::Window {
+            start,
+            pinned: Vec::from_iter(pinned),
+            masked,
+            kept,
+            cap,
+            slots,
+            sections: Vec::from_iter(Some(section).filter(|section| !section.text.is_empty())),
+            memory: state::Memory { digest: digest.load(), ..state::Memory::default() },
+            is_from_release_1: true,
+            ..state::Window::default()
+        }
     }
+}
+
+/// The limits that release 1 took from these settings, for the account of one of its requests.
+pub fn limits(own: &settings::Settings, present: settings::Limits) -> settings::Limits {
+    let (room, is_layered) = (present.room, own.strategy == settings::Strategy::Layered);
+    let limit = |given: Option<usize>, default: usize| if is_layered { given.unwrap_or(default).min(room) } else { 0 };
+    let (summary, recall) = (limit(own.summary_tokens, room / 5), limit(own.recall_tokens, (room / 10).min(300)));
+    settings::Limits { summary, recall, ..present }
 }
 
 /// A message without the numbers that release 1's framework adapters put into its `ctxmode` field.

@@ -9,11 +9,11 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::StoredSettings;
-use super::format1::{Cause, Change, Layer, Note, Plan, Request, Rule, Slot, Strategy, Usage};
+use super::format1::{Cause, Change, Layer, Note, Reception, Request, Rule, Slot, Speaker, Strategy, Usage};
 use super::stored::{Stored, Written, is_default, store_all, stored_struct};
 use crate::message::{Fields, Json, Message};
 use crate::state::TrimmedList;
-use crate::{digest, model, settings, state};
+use crate::{agent, digest, model, settings, standing, state};
 
 stored_struct!(Header for StoredSettings { fingerprint: u64, model: Model, settings: Settings });
 stored_struct!(Model for model::ModelSource {
@@ -28,9 +28,13 @@ stored_struct!(
     Settings for settings::Settings {
         budget: usize,
         strategy: Strategy,
-        high_watermark: f64,
-        low_watermark: f64,
         defuse: bool,
+        #[serde(default, skip_serializing_if = "is_default")]
+        high_watermark: Option<f64>,
+        #[serde(default, skip_serializing_if = "is_default")]
+        low_watermark: Option<f64>,
+        #[serde(default, skip_serializing_if = "is_default")]
+        cache_ttl: Option<f64>,
         #[serde(default, skip_serializing_if = "is_default")]
         system: Option<String>,
         #[serde(default, skip_serializing_if = "is_default")]
@@ -73,7 +77,11 @@ pub enum Event {
     AddShortened(Message, Arc<str>),
     Slot(Change),
     Note(Note),
-    Compact(Cause, Window),
+    Extra(Extra),
+    Withdraw,
+    Pin(usize),
+    Unpin(usize),
+    Compact(Cause, Box<Window>),
     Break(Cause),
     Plan(Plan),
     Summary(Plan, Option<Arc<str>>),
@@ -95,7 +103,11 @@ impl Stored for Event {
             Self::AddShortened(message, short) => Working::AddShortened(message, short),
             Self::Slot(change) => Working::Slot(change.load()),
             Self::Note(note) => Working::Note(note.load()),
-            Self::Compact(cause, window) => Working::Compact(cause.load(), window.load().into()),
+            Self::Extra(extra) => Working::Extra(extra.load()),
+            Self::Withdraw => Working::Withdraw,
+            Self::Pin(index) => Working::Pin(index),
+            Self::Unpin(index) => Working::Unpin(index),
+            Self::Compact(cause, window) => Working::Compact(cause.load(), (*window).load().into()),
             Self::Break(cause) => Working::Break(cause.load()),
             Self::Plan(plan) => Working::SummaryRequest(plan.load()),
             Self::Summary(plan, text) => Working::Summary(plan.load(), text),
@@ -117,7 +129,11 @@ impl Written for Event {
             Working::AddShortened(message, short) => Self::AddShortened(message.clone(), short.clone()),
             Working::Slot(change) => Self::Slot(Change::store(change)),
             Working::Note(note) => Self::Note(Note::store(note)),
-            Working::Compact(cause, window) => Self::Compact(Cause::store(cause), Window::store(window)),
+            Working::Extra(extra) => Self::Extra(Extra::store(extra)),
+            Working::Withdraw => Self::Withdraw,
+            Working::Pin(index) => Self::Pin(*index),
+            Working::Unpin(index) => Self::Unpin(*index),
+            Working::Compact(cause, window) => Self::Compact(Cause::store(cause), Window::store(window).into()),
             Working::Break(cause) => Self::Break(Cause::store(cause)),
             Working::SummaryRequest(request) => Self::Plan(Plan::store(request)),
             Working::Summary(request, text) => Self::Summary(Plan::store(request), text.clone()),
@@ -129,16 +145,70 @@ impl Written for Event {
     }
 }
 
+stored_struct!(Plan for state::SummaryRequest { id: u64, start: usize, end: usize, tokens: usize });
+stored_struct!(Extra for state::Extra { index: usize, text: Arc<str>, tokens: usize, recalled: Vec<usize> });
 stored_struct!(Window for state::Window {
     start: usize,
     pinned: Vec<usize>,
+    task: Vec<usize>,
     masked: usize,
+    masks: Vec<Mask>,
     kept: usize,
     cap: Option<usize>,
+    whole: Vec<usize>,
     slots: String,
-    summary: String,
-    digest: digest::Digest,
+    sections: Vec<Section>,
+    memory: Memory,
+    room: usize,
+    #[serde(default, skip_serializing_if = "is_default")]
+    release_1 as is_from_release_1: bool,
 });
+stored_struct!(Mask for state::Mask { index: usize, text: Arc<str> });
+stored_struct!(Section for state::Section { title: String, text: String });
+stored_struct!(Memory for state::Memory { statements: Statements, ledger: Ledger, digest: Digest });
+stored_struct!(Digest for digest::Digest { kept: Vec<Quote>, scale: u32 });
+stored_struct!(Quote for digest::Quote<String> {
+    index: usize,
+    turn: u32,
+    speaker: Speaker,
+    place: u32,
+    reception: Reception,
+    text: String,
+    #[serde(default, skip_serializing_if = "is_default")]
+    tied: bool,
+    #[serde(default, skip_serializing_if = "is_default")]
+    name: Option<String>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    starts_inside: bool,
+    #[serde(default, skip_serializing_if = "is_default")]
+    ends_inside: bool,
+});
+stored_struct!(Statements for standing::Statements { kept: Vec<Statement> });
+stored_struct!(Statement for standing::Statement {
+    index: usize,
+    turn: u32,
+    name: Option<String>,
+    text: String,
+    cut_before: bool,
+    cut_after: bool,
+    score: i32,
+    terms: Vec<u32>,
+    negative as is_negative: bool,
+    id: usize,
+    changes: Vec<usize>,
+    tokens: usize,
+});
+stored_struct!(Ledger for agent::Ledger { lines: Vec<Line>, read: Vec<String>, changed: Vec<String> });
+stored_struct!(Line for agent::Line {
+    index: usize,
+    number: u32,
+    command: String,
+    outcome: String,
+    failed: bool,
+    changes: bool,
+    names: Vec<Name>,
+});
+stored_struct!(Name for agent::Name { text: String, weight: u32, seen: u32 });
 
 stored_struct!(Checkpoint for super::Checkpoint { position: usize, millis: i64, request: Request, settings: u64, state: State });
 
@@ -153,11 +223,15 @@ pub struct State {
     lead: Vec<Entry>,
     pinned: Vec<Entry>,
     turn: u32,
+    steps: u32,
+    pins: Vec<usize>,
     open_calls: Vec<OpenCall>,
     slots: Vec<Change>,
     changes_told: usize,
     window: Window,
     notes: Vec<Note>,
+    extras: Vec<Extra>,
+    after_withdrawn: Vec<(usize, usize)>,
     epoch: u32,
     cause: Cause,
     served: usize,
@@ -169,7 +243,7 @@ pub struct State {
     written: Vec<Summary>,
 }
 
-stored_struct!(Entry for state::Entry { message: Message, turn: u32, call: Option<Call>, short: Option<Arc<str>> });
+stored_struct!(Entry for state::Entry { message: Message, turn: u32, step: u32, call: Option<Call>, short: Option<Arc<str>> });
 stored_struct!(Call for state::Call { message: u32, place: u16 });
 stored_struct!(OpenCall for state::OpenCall { id: Arc<str>, call: Call });
 stored_struct!(Logged for state::TimedChange { change: Change, millis: i64 });
@@ -187,12 +261,17 @@ impl Stored for State {
             lead: self.lead.load().into_iter().collect(),
             pinned: self.pinned.load().into(),
             turn: self.turn,
+            steps: self.steps,
+            pins: self.pins.into(),
             open_calls: self.open_calls.load().into(),
             slots: self.slots.load().into_iter().collect(),
             changes_told: self.changes_told,
             window: self.window.load().into(),
             notes: self.notes.load().into_iter().collect(),
+            extras: self.extras.load().into(),
+            after_withdrawn: self.after_withdrawn.into_iter().map(|(start, end)| start..end).collect(),
             epoch: self.epoch,
+            rewrites: 0,
             cause: self.cause.load(),
             served: self.served,
             in_use: self.in_use,
@@ -215,11 +294,15 @@ impl Written for State {
             lead: store_all(&state.lead),
             pinned: store_all(&state.pinned),
             turn: state.turn,
+            steps: state.steps,
+            pins: state.pins.to_vec(),
             open_calls: store_all(&state.open_calls),
             slots: state.slots.entries().map(Change::store).collect(),
             changes_told: state.changes_told,
             window: Window::store(&state.window),
             notes: store_all(&state.notes),
+            extras: store_all(&state.extras),
+            after_withdrawn: state.after_withdrawn.iter().map(|range| (range.start, range.end)).collect(),
             epoch: state.epoch,
             cause: Cause::store(&state.cause),
             served: state.served,

@@ -25,7 +25,7 @@ use xxhash_rust::xxh3::xxh3_64;
 use crate::error::{Error, Result};
 use crate::message::MAX_DEPTH;
 use crate::model::{Model, ModelSource};
-use crate::settings::Settings;
+use crate::settings::{Limits, Settings};
 use crate::state::{Event, Request, State};
 pub use format1::without_adapter_numbers;
 use stored::{Stored, Written};
@@ -139,6 +139,11 @@ pub fn read(bytes: &[u8], format: u8, own: &SettingsRecord) -> Result<Record> {
         FORMAT => events::<format2::Event>(bytes),
         _ => Err(damaged("it comes before any settings")),
     }
+}
+
+/// The limits under which a request in a log of `format` was made, given today's for the same settings.
+pub fn limits_in(format: u8, settings: &Settings, present: Limits) -> Limits {
+    if format == 1 { format1::limits(settings, present) } else { present }
 }
 
 /// The settings in force at the end of `records`.

@@ -26,8 +26,7 @@ fn header(settings: &Settings) -> Json {
 #[test]
 fn a_setting_that_is_not_set_is_not_in_the_record() {
     // If this changes, every live session compacts when its workers are upgraded.
-    let settings =
-        json!({"budget": 4000, "strategy": "layered", "high_watermark": 0.75, "low_watermark": 0.5, "defuse": true});
+    let settings = json!({"budget": 4000, "strategy": "layered", "defuse": true});
     assert_eq!(
         header(&Settings::default()),
         json!({"fingerprint": 0, "model": {"name": "gpt-4o"}, "settings": settings})

@@ -1,5 +1,15 @@
-//! Every word that ctxmode itself puts into a prompt. Changing one changes the bytes of stored requests.
+//! Every word that ctxmode itself puts into a prompt.
+//!
+//! A log stores the titles, notes and masks that its prompts had, so those can be reworded. The fillers, the memory's
+//! tag and first title, the mark of a cut and `masked` are not stored: changing one would change past requests.
 
+use crate::state::Section;
+
+/// The name of the tool with which a model reads a whole result.
+pub const RESULT_TOOL: &str = "read_tool_result";
+pub const STATEMENTS: &str = "The user has said, and it still holds:";
+pub const LEDGER: &str = "Steps taken so far:";
+pub const SUMMARY: &str = "Earlier in this conversation:";
 /// Stands in for a turn that a template demands and nobody took.
 pub const FILLER: &str = "...";
 pub const UNANSWERED: &str = "[no result: this call was not answered]";
@@ -10,9 +20,14 @@ fn sections(tag: &str, sections: &[(&str, &str)]) -> String {
     if body.is_empty() { body } else { format!("<{tag}>\n{body}</{tag}>") }
 }
 
-/// The block that opens the first user message.
-pub fn memory(slots: &str, summary: &str) -> String {
-    sections("ctx_memory", &[("Facts:", slots), ("Earlier in this conversation:", summary)])
+/// The block that stands between the pinned messages and the recent turns.
+pub fn memory(slots: &str, rest: &[Section]) -> String {
+    let rest = rest.iter().map(|section| (section.title.as_str(), section.text.as_str()));
+    sections("ctx_memory", &[("Facts:", slots)].into_iter().chain(rest).collect::<Vec<_>>())
+}
+
+pub fn document(text: &str) -> String {
+    format!("<ctx_document>\n{text}\n</ctx_document>")
 }
 
 pub fn note(changes: &str, referent: &str, recalled: &str) -> String {
@@ -28,12 +43,14 @@ pub fn handle_index(handle: &str) -> Option<usize> {
     handle.trim().strip_prefix("result-")?.parse().ok()
 }
 
-pub fn shortened(text: &str, index: usize) -> String {
-    format!("{text}\n[shortened from {}]", handle(index))
+/// `index` is given if the model can read the whole result by its handle.
+pub fn shortened(text: &str, index: Option<usize>) -> String {
+    format!("{text}\n[shortened{}]", index.map(|index| format!(" from {}", handle(index))).unwrap_or_default())
 }
 
-pub fn masked(index: usize) -> String {
-    format!("[{} is no longer shown]", handle(index))
+/// What a prompt shows in place of an old result. `gist` is empty, or goes on from the sentence with a semicolon.
+pub fn masked(index: Option<usize>, gist: &str) -> String {
+    format!("[{} is no longer shown{gist}]", index.map_or("this result".into(), handle))
 }
 
 /// Whether a text of `len` bytes would be shorter with the mark of a cut in it.

@@ -9,5 +9,5 @@ mod view;
 
 pub use origin::{Origin, Part};
 pub use preamble::Preamble;
-pub use shown::{is_masked, longest_text};
+pub use shown::{cap_of, cut, is_maskable, longest_text, mask_of};
 pub use view::View;

@@ -4,6 +4,7 @@
 
 use minijinja::Value;
 
+use super::markers::RESULT_TOOL;
 use super::present::Presenter;
 use super::{Origin, Part};
 use crate::error::{Error, Result};
@@ -26,6 +27,8 @@ pub struct Preamble {
     /// The smallest prompt with this preamble, from which every other starts.
     pub encoded: Encoded,
     pub frames: Frames,
+    /// Whether the model has the tool that reads a whole result by its handle. Otherwise no prompt names one.
+    pub has_handles: bool,
     pub tokens: usize,
     pub limits: Limits,
 }
@@ -65,7 +68,7 @@ impl Preamble {
         let tokens = media.fold(text, usize::saturating_add);
         if tokens > settings.budget {
             let what = "the system prompt, the tools and the framing of one turn";
-            return Err(Error::Budget { what, needed: tokens, budget: settings.budget });
+            return Err(Error::Budget { what: what.into(), needed: tokens, budget: settings.budget });
         }
         let frames = Frames::new(messages.len());
         Ok(Self {
@@ -74,6 +77,9 @@ impl Preamble {
             messages,
             origins,
             opening,
+            has_handles: tools
+                .iter()
+                .any(|tool| tool["function"]["name"] == RESULT_TOOL || tool["name"] == RESULT_TOOL),
             tools,
             tools_value,
             encoded,

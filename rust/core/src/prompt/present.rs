@@ -25,7 +25,7 @@ pub struct Presenter<'a> {
     accepts: &'a Capabilities,
     /// The role of the last message so far, unless that is one of the opening system messages.
     last: Option<Role>,
-    /// Text that waits to open the first user message.
+    /// Text that waits to open the next user message.
     pub opening: String,
     pub messages: Vec<Message>,
     /// One for each of `messages`.
@@ -101,11 +101,16 @@ impl<'a> Presenter<'a> {
         }
     }
 
-    /// Gives the opening a message of its own if no user message took it.
+    /// Places the opening if no user message came to take it: after the user's last message, or else in one of its own.
     pub fn finish(&mut self) {
-        if !self.opening.is_empty() {
-            let opening = std::mem::take(&mut self.opening);
-            self.emit(Message::user(&opening), Origin::written(Part::Memory));
+        let opening = std::mem::take(&mut self.opening);
+        match self.messages.last_mut() {
+            _ if opening.is_empty() => {}
+            Some(last) if last.role == Role::User => last.surround("", &opening),
+            _ => {
+                self.make_way(Role::User);
+                self.emit(Message::user(&opening), Origin::written(Part::Memory));
+            }
         }
     }
 

@@ -1,4 +1,4 @@
-//! One message of the history as its epoch shows it: shortened, masked, cut, defused and with its note.
+//! One message of the history as its epoch shows it: shortened, masked, cut, defused and followed by its note and extras.
 
 use std::borrow::Cow;
 use std::sync::Arc;
@@ -7,16 +7,31 @@ use serde_json::json;
 
 use super::markers;
 use crate::engine::Engine;
-use crate::message::{Content, Json, Message, REASONING_FIELDS, Role, call_arguments, is_text, text_part};
-use crate::state::{Entry, State};
+use crate::message::{
+    Content, Json, Message, REASONING_FIELDS, Role, SIGNED_FIELDS, call_arguments, is_reasoning, is_text, text_part,
+};
+use crate::state::{Entry, State, Window};
 
 /// A shorter result would save next to nothing by being masked.
 const MASK_BYTES: usize = 120;
-const REASONING_PARTS: [&str; 3] = ["thinking", "redacted_thinking", "reasoning"];
 
-/// Whether a result that is old enough to be masked is.
-pub fn is_masked(entry: &Entry) -> bool {
-    entry.call.is_some() && (entry.message.text().len() > MASK_BYTES || !entry.message.parts().iter().all(is_text))
+/// Whether masking a result would pay.
+pub fn is_maskable(entry: &Entry) -> bool {
+    entry.is_result() && (entry.message.text().len() > MASK_BYTES || !entry.message.parts().iter().all(is_text))
+}
+
+/// What a window shows in place of a result, if it masks it.
+pub fn mask_of(window: &Window, index: usize, entry: &Entry) -> Option<Arc<str>> {
+    if window.is_from_release_1 {
+        let is_masked = index < window.masked && entry.call.is_some() && is_maskable(entry);
+        return is_masked.then(|| markers::masked(Some(index), "").into());
+    }
+    Some(window.masks[window.masks.binary_search_by_key(&index, |mask| mask.index).ok()?].text.clone())
+}
+
+/// The most bytes that a window leaves the texts of a message, if it sets a limit.
+pub fn cap_of(window: &Window, index: usize) -> Option<usize> {
+    window.cap.filter(|_| index < window.kept && !window.whole.contains(&index))
 }
 
 /// The bytes of the longest text in a message that a cut could shorten.
@@ -29,24 +44,35 @@ pub fn longest_text(entry: &Entry) -> usize {
 
 pub fn shown(engine: &Engine, state: &State, index: usize, entry: &Entry) -> Message {
     let (window, mut message) = (&state.window, entry.message.clone());
-    if index < window.masked && is_masked(entry) {
-        message.content = Content::Text(markers::masked(index).into());
+    if let Some(mask) = mask_of(window, index, entry) {
+        message.content = Content::Text(mask);
     } else if let Some(short) = &entry.short {
         replace_text(&mut message, short.clone());
     }
-    if index < window.kept {
-        if message.role == Role::Assistant && engine.strips_reasoning() {
-            strip_reasoning(&mut message);
-        }
-        if let Some(cap) = window.cap {
-            cut(&mut message, cap);
-        }
+    // A provider refuses signed reasoning once anything before it has changed.
+    let is_void = || {
+        index < window.kept
+            || state
+                .after_withdrawn
+                .iter()
+                .rev()
+                .take_while(|range| range.end > index)
+                .any(|range| range.contains(&index))
+    };
+    if message.role == Role::Assistant && engine.strips_reasoning() && is_void() {
+        strip_reasoning(&mut message);
+    }
+    if let Some(cap) = cap_of(window, index) {
+        cut(&mut message, cap);
     }
     if engine.settings.defuse && matches!(message.role, Role::User | Role::Tool) {
         engine.model.defuser.message(&mut message);
     }
     if let Ok(place) = state.notes.binary_search_by_key(&index, |note| note.index) {
         message.surround("", &state.notes[place].text);
+    }
+    for extra in state.extras.iter().filter(|extra| extra.index == index) {
+        message.surround("", &extra.text);
     }
     message
 }
@@ -62,19 +88,19 @@ fn replace_text(message: &mut Message, text: Arc<str>) {
 }
 
 pub fn strip_reasoning(message: &mut Message) {
-    for name in REASONING_FIELDS.into_iter().chain(["thinking_blocks", "reasoning_details"]) {
+    for name in REASONING_FIELDS.into_iter().chain(SIGNED_FIELDS) {
         if message.field(name).is_some() {
             message.rest_mut().shift_remove(name);
         }
     }
-    let is_reasoning = |part: &Json| REASONING_PARTS.iter().any(|kind| part["type"] == *kind);
     if message.parts().iter().any(is_reasoning) {
         let parts: Vec<_> = message.parts().iter().filter(|part| !is_reasoning(part)).cloned().collect();
         message.content = if parts.is_empty() { Content::Text("".into()) } else { Content::Parts(parts.into()) };
     }
 }
 
-fn cut(message: &mut Message, cap: usize) {
+/// Cuts the middle out of each text of a message that has more than `cap` bytes.
+pub fn cut(message: &mut Message, cap: usize) {
     if let Some(text) = markers::cut(&message.text(), cap) {
         replace_text(message, text.into());
     }

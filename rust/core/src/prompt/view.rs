@@ -32,7 +32,10 @@ pub struct View {
     skeleton: Skeleton,
     /// The tokens of all images, sounds and files, if there is any.
     media: Option<usize>,
+    /// Set if it has extras, and then to the view that it extends with them, if there is one.
+    extras: Option<Option<Arc<View>>>,
     pub epoch: u32,
+    pub rewrites: u32,
     /// How many messages of the history it covers, or 0 if none of them is a turn.
     covers: usize,
     /// The count before calibration.
@@ -42,32 +45,69 @@ pub struct View {
 
 impl View {
     /// `before` is a view that was served from an earlier state of the same session.
-    pub fn of(engine: &Engine, state: &State, before: Option<&Self>) -> Result<Self> {
-        match before {
-            Some(before) if before.epoch == state.epoch && before.covers > 0 => {
-                let last = before.messages.last().map(|message| message.role);
-                let mut presenter = Presenter::new(before.preamble.counter.accepts(), last, String::new());
-                present(
-                    engine,
-                    state,
-                    (before.covers..).zip(state.history.since(before.covers)?),
-                    Part::Turn,
-                    &mut presenter,
-                );
-                before.extended(engine, state, presenter)
-            }
-            _ => Self::anew(engine, state, &engine.preamble(state)?, None),
-        }
+    pub fn of(engine: &Engine, state: &State, before: Option<&Arc<Self>>) -> Result<Self> {
+        let before = before.filter(|before| before.rewrites == state.rewrites && before.covers > 0);
+        // After extras were withdrawn, the view from before they were added still holds.
+        let usable = before.and_then(|before| match &before.extras {
+            Some(without) if before.epoch != state.epoch => without.as_ref(),
+            _ => Some(before),
+        });
+        let Some(before) = usable else { return Self::anew(engine, state, &engine.preamble(state)?, None) };
+        let without_extras = match (&before.extras, state.extras.is_empty()) {
+            (None, false) => Self::up_to_extras(state, before.covers, |end| before.grown(engine, state, end)),
+            _ => None,
+        };
+        let before = without_extras.as_ref().unwrap_or(before);
+        let extras = before.extras.clone().or_else(|| (!state.extras.is_empty()).then(|| Some(before.clone())));
+        Ok(Self { extras, ..before.grown(engine, state, state.len())? })
     }
 
     /// `like` is a view whose text probably begins the same, which saves encoding that again.
     pub fn anew(engine: &Engine, state: &State, preamble: &Arc<Preamble>, like: Option<&Self>) -> Result<Self> {
-        let memory = markers::memory(&state.window.slots, &state.window.summary);
-        let mut presenter =
-            Presenter::new(preamble.counter.accepts(), None, paragraphs([preamble.opening.as_str(), &memory]));
+        let up_to = |end| Self::up_to(engine, state, preamble, like, end);
+        let Some(without) = Self::up_to_extras(state, state.start(), up_to) else {
+            return Ok(Self { extras: (!state.extras.is_empty()).then_some(None), ..up_to(state.len())? });
+        };
+        Ok(Self { extras: Some(Some(without.clone())), ..without.grown(engine, state, state.len())? })
+    }
+
+    /// The view that ends before the first message with an extra, if that is past `start` and parts no call from its
+    /// result. A template may also refuse a conversation that ends there.
+    fn up_to_extras(state: &State, start: usize, build: impl Fn(usize) -> Result<Self>) -> Option<Arc<Self>> {
+        let end = state.extras.first().map(|extra| extra.index).filter(|&end| end > start)?;
+        let parts_a_step = state
+            .history
+            .since(end)
+            .ok()?
+            .iter()
+            .any(|entry| entry.call.is_some_and(|call| (call.message as usize) < end));
+        (!parts_a_step).then(|| build(end).ok().map(Arc::new))?
+    }
+
+    /// The view of the history up to message `end`, built from nothing.
+    fn up_to(
+        engine: &Engine,
+        state: &State,
+        preamble: &Arc<Preamble>,
+        like: Option<&Self>,
+        end: usize,
+    ) -> Result<Self> {
+        let mut presenter = Presenter::new(preamble.counter.accepts(), None, preamble.opening.clone());
         (presenter.messages, presenter.origins) = (preamble.messages.clone(), preamble.origins.clone());
-        present(engine, state, state.window.pinned.iter().copied().zip(&*state.pinned), Part::Pinned, &mut presenter);
-        present(engine, state, (state.start()..).zip(state.history.since(state.start())?), Part::Turn, &mut presenter);
+        let mut memory = Some(markers::memory(&state.window.slots, &state.window.sections));
+        let mut place_memory = |presenter: &mut Presenter| {
+            if let Some(memory) = memory.take() {
+                presenter.opening = paragraphs([presenter.opening.as_str(), &memory]);
+            }
+        };
+        let first_after_memory = if state.window.is_from_release_1 { 0 } else { state.start() };
+        for (index, step) in steps(engine, state, state.present()?.take_while(|&(index, _)| index < end)) {
+            if index >= first_after_memory {
+                place_memory(&mut presenter);
+            }
+            presenter.step(step.message, step.origin, step.answers);
+        }
+        place_memory(&mut presenter);
         presenter.finish();
         let empty = Self {
             preamble: preamble.clone(),
@@ -77,15 +117,27 @@ impl View {
             ends: SharedVec::default(),
             skeleton: Skeleton::default(),
             media: None,
+            extras: None,
             epoch: 0,
+            rewrites: 0,
             covers: 0,
             estimate: 0,
             tokens: 0,
         };
-        empty.extended(engine, state, presenter)
+        empty.extended(engine, state, presenter, end)
     }
 
-    fn extended(&self, engine: &Engine, state: &State, news: Presenter) -> Result<Self> {
+    /// This view with the messages of the history that follow it, up to `end`.
+    fn grown(&self, engine: &Engine, state: &State, end: usize) -> Result<Self> {
+        let last = self.messages.last().map(|message| message.role);
+        let mut presenter = Presenter::new(self.preamble.counter.accepts(), last, String::new());
+        for (_, step) in steps(engine, state, (self.covers..).zip(state.history.range(self.covers..end)?)) {
+            presenter.step(step.message, step.origin, step.answers);
+        }
+        self.extended(engine, state, presenter, end)
+    }
+
+    fn extended(&self, engine: &Engine, state: &State, news: Presenter, end: usize) -> Result<Self> {
         let costs =
             news.messages.iter().filter_map(|message| engine.model.media(message, engine.settings.media_tokens));
         let media = costs.chain(self.media).reduce(usize::saturating_add);
@@ -111,7 +163,7 @@ impl View {
             }
         };
         let estimate = text_tokens.saturating_add(media.unwrap_or(0));
-        let covers = if state.len() > state.lead.len() { state.len() } else { 0 };
+        let covers = if end > state.lead.len() { end } else { 0 };
         let (preamble, epoch) = (self.preamble.clone(), state.epoch);
         let mut view = Self {
             preamble,
@@ -121,7 +173,9 @@ impl View {
             ends,
             skeleton,
             media,
+            extras: None,
             epoch,
+            rewrites: state.rewrites,
             covers,
             estimate,
             tokens: estimate,
@@ -157,6 +211,11 @@ impl View {
         Ok(boundaries.windows(2).map(|pair| pair[0]..pair[1]).collect())
     }
 
+    /// Marks a view that was built from a trial state as that of the real one, which shows the same.
+    pub fn belongs_to(&mut self, state: &State) {
+        (self.epoch, self.rewrites) = (state.epoch, state.rewrites);
+    }
+
     pub fn has_text(&self) -> bool {
         matches!(self.preamble.counter, Counter::Exact(..))
     }
@@ -182,25 +241,31 @@ impl View {
     }
 }
 
-/// Presents numbered messages, each result beside its call however late it came. A result is left out if its call is
-/// not among them.
-fn present<'a>(
+/// A message as its epoch shows it, with the results of its calls.
+struct Step {
+    message: Message,
+    origin: Origin,
+    answers: Vec<Answer>,
+}
+
+/// Groups numbered messages into steps, each result with its call however late it came. A result is left out if its
+/// call is not among them.
+fn steps<'a>(
     engine: &Engine,
     state: &State,
     entries: impl Iterator<Item = (usize, &'a Entry)> + Clone,
-    part: Part,
-    presenter: &mut Presenter,
-) {
+) -> impl Iterator<Item = (usize, Step)> {
     let mut results: Vec<_> = entries.clone().filter_map(|(index, entry)| Some((entry.call?, index, entry))).collect();
     results.sort_by_key(|(call, ..)| call.message);
     let mut results = results.into_iter().peekable();
-    for (index, entry) in entries.filter(|(_, entry)| entry.call.is_none()) {
+    let origin = |index| Origin::history(if index < state.start() { Part::Pinned } else { Part::Turn }, index);
+    entries.filter(|(_, entry)| entry.call.is_none()).map(move |(index, entry)| {
         let so_far = std::iter::from_fn(|| results.next_if(|(call, ..)| call.message as usize <= index));
         let answers = so_far.filter(|(call, ..)| call.message as usize == index).map(|(call, index, entry)| Answer {
             place: call.place.into(),
             message: shown(engine, state, index, entry),
-            origin: Origin::history(part, index),
+            origin: origin(index),
         });
-        presenter.step(shown(engine, state, index, entry), Origin::history(part, index), answers.collect());
-    }
+        (index, Step { answers: answers.collect(), message: shown(engine, state, index, entry), origin: origin(index) })
+    })
 }

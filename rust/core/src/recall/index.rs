@@ -1,11 +1,12 @@
-//! Which messages have which terms, in six bytes a posting: a server holds one index for each of many sessions.
+//! Which passages have which terms, in six bytes for each, since a server holds an index for each of many sessions.
 //!
-//! Postings lie in a few sorted runs of consecutive messages, oldest and largest first. A new message is a run of its
-//! own, and a run is merged into the one before when it nears that one's size.
+//! A *posting* says that one passage has one term. Postings lie in a few sorted runs of consecutive passages, oldest
+//! and largest first. A new passage is a run of its own, and a run is merged into the one before when it nears that
+//! one's size. So adding is cheap, and a search looks into few runs.
 
+use std::ops::Range;
 use std::sync::Arc;
 
-use super::search::Search;
 use crate::text::{Cues, Passage, Speaker, is_question, terms, words};
 
 /// Each run is this many times the size of the next, or is too small for that to matter.
@@ -13,20 +14,23 @@ const GROWTH: usize = 8;
 const SMALL: usize = 64;
 /// A message of no more terms has no room for a subject beside a retraction.
 const TERSE: u16 = 3;
-/// As many messages as a posting can tell apart.
-const RUN_MESSAGES: usize = 1 << 14;
+/// As many passages as a posting can tell apart.
+const RUN_PASSAGES: usize = 1 << 14;
+/// A passage has at most this many bytes, and at least half as many unless it ends its message.
+const PASSAGE_BYTES: usize = 640;
 
 #[derive(Clone, Default)]
 pub struct Index {
     runs: Vec<Run>,
-    pub(super) messages: Vec<Message>,
+    /// Every message has at least one.
+    pub(super) pieces: Vec<Piece>,
     pub(super) total_length: u64,
 }
 
 #[derive(Clone)]
 struct Run {
     first: usize,
-    /// By key, and then by message.
+    /// By key, and then by passage.
     postings: Arc<[Packed]>,
 }
 
@@ -34,21 +38,54 @@ struct Run {
 #[repr(C, packed(2))]
 struct Packed {
     key: u32,
-    /// The message's place in its run, above two bits for how often it has the term.
+    /// The passage's place in its run, above two bits for how often it has the term.
     place: u16,
 }
 
 pub(super) struct Posting {
-    pub message: usize,
+    pub piece: usize,
     pub frequency: f32,
 }
 
+/// One passage of a message.
 #[derive(Clone, Copy)]
-pub(super) struct Message {
+pub(super) struct Piece {
+    pub message: u32,
+    start: u32,
+    bytes: u16,
+    /// How many terms it has.
     pub length: u16,
+    /// How many passages its message has, up to 255.
+    pub siblings: u8,
+    pub by_user: bool,
+    /// Whether its message ends with it, and in a question.
     pub asks: bool,
     /// Whether it only takes something back: "scratch that".
     pub retracts: bool,
+}
+
+impl Piece {
+    pub fn span(&self) -> Range<usize> {
+        self.start as usize..self.start as usize + usize::from(self.bytes)
+    }
+}
+
+/// Cuts a text at the most natural breaks that give passages of the right size.
+fn spans(text: &str) -> Vec<Range<usize>> {
+    const BREAKS: [&[&str]; 5] =
+        [&["\n\n"], &["\n"], &[". ", "? ", "! ", "。", "？", "！"], &["},", ", ", "，"], &[" "]];
+    let (mut spans, mut start) = (Vec::new(), 0);
+    while text.len() - start > PASSAGE_BYTES {
+        let [from, to] = [PASSAGE_BYTES / 2, PASSAGE_BYTES].map(|bytes| text.floor_char_boundary(start + bytes));
+        let last = |marks: &&[&str]| {
+            marks.iter().filter_map(|mark| Some(from + text[from..to].rfind(mark)? + mark.len())).max()
+        };
+        let end = BREAKS.iter().find_map(last).unwrap_or(to);
+        spans.push(start..end);
+        start = end;
+    }
+    spans.push(start..text.len());
+    spans
 }
 
 impl Run {
@@ -64,14 +101,32 @@ impl Run {
 }
 
 impl Index {
+    /// How many messages it has.
     pub fn len(&self) -> usize {
-        self.messages.len()
+        self.pieces.last().map_or(0, |piece| piece.message as usize + 1)
     }
 
     /// Adds the next message.
     pub fn push(&mut self, passage: &Passage) {
+        let (message, spans, by_user) = (self.len() as u32, spans(&passage.text), passage.speaker == Speaker::User);
+        let siblings = u8::try_from(spans.len()).unwrap_or(u8::MAX);
+        for span in spans {
+            let text = &passage.text[span.clone()];
+            // A question often names the speaker, whose own words do not.
+            let length = self.post([text, passage.name.unwrap_or_default()]);
+            let asks = span.end == passage.text.len() && is_question(text.trim_end());
+            let is_terse = by_user && length <= TERSE && passage.text.len() <= SMALL;
+            let retracts = is_terse && words(text).any(|word| word.cues.has(Cues::RETRACTION));
+            let (start, bytes) = (span.start as u32, span.len() as u16);
+            self.pieces.push(Piece { message, start, bytes, length, siblings, by_user, asks, retracts });
+            self.total_length += u64::from(length);
+        }
+    }
+
+    /// Adds the postings of the next passage, and returns how many terms it has.
+    fn post(&mut self, texts: [&str; 2]) -> u16 {
         let mut postings = Vec::with_capacity(2 * SMALL);
-        terms(&passage.text, |term| postings.push(Packed { key: term.key, place: 0 }));
+        texts.iter().for_each(|text| terms(text, |term| postings.push(Packed { key: term.key, place: 0 })));
         let length = u16::try_from(postings.len()).unwrap_or(u16::MAX);
         postings.sort_unstable_by_key(|posting| posting.key);
         postings.dedup_by(|next, first| {
@@ -79,36 +134,19 @@ impl Index {
             first.place += u16::from(is_same && first.place < 3);
             is_same
         });
-        let (message, mut first) = (self.len(), self.len());
-        while let Some(run) = self.runs.pop_if(|run| {
-            run.postings.len() <= SMALL.max(postings.len() * GROWTH) && message - run.first < RUN_MESSAGES
-        }) {
+        let (piece, mut first) = (self.pieces.len(), self.pieces.len());
+        while let Some(run) = self
+            .runs
+            .pop_if(|run| run.postings.len() <= SMALL.max(postings.len() * GROWTH) && piece - run.first < RUN_PASSAGES)
+        {
             postings = merged(&run.postings, &postings, ((first - run.first) << 2) as u16);
             first = run.first;
         }
         self.runs.push(Run { first, postings: postings.into() });
-        self.total_length += u64::from(length);
-        let asks = is_question(passage.text.trim_end());
-        let is_terse = passage.speaker == Speaker::User && length <= TERSE && passage.text.len() <= SMALL;
-        let retracts = is_terse && words(&passage.text).any(|word| word.cues.has(Cues::RETRACTION));
-        self.messages.push(Message { length, asks, retracts });
+        length
     }
 
-    /// At most `most` of the messages below `evicted`, best first, or none if the query does not call for any.
-    ///
-    /// The query is a message that has not been pushed yet. `similar` is empty, or an embedder's similarity to the
-    /// query for each message, with NaN where it has none.
-    pub fn search(&self, query: &str, evicted: usize, similar: &[f32], most: usize) -> Vec<usize> {
-        let evicted = evicted.min(self.len());
-        if evicted == 0 {
-            return Vec::new();
-        }
-        let mut hits = Search::new(self, query, evicted, similar).hits();
-        hits.truncate(most);
-        hits
-    }
-
-    /// How many messages have a term, and the newest of them.
+    /// How many passages have a term, and the newest of them.
     pub(super) fn holders(&self, key: u32) -> Option<(u32, usize)> {
         self.runs.iter().fold(None, |older, run| {
             let own = run.of(key);
@@ -121,7 +159,7 @@ impl Index {
     pub(super) fn postings(&self, key: u32) -> impl Iterator<Item = Posting> {
         self.runs.iter().rev().flat_map(move |run| {
             run.of(key).iter().rev().map(|&Packed { place, .. }| Posting {
-                message: run.first + usize::from(place >> 2),
+                piece: run.first + usize::from(place >> 2),
                 frequency: f32::from((place & 3) + 1),
             })
         })
@@ -146,8 +184,21 @@ mod tests {
     use super::*;
 
     #[test]
+    fn the_passages_of_any_text_are_all_of_it_in_order_and_of_bounded_size() {
+        let mut rng = fastrand::Rng::with_seed(0);
+        for _ in 0..200 {
+            let parts = ["word", " ", "。", "\n", "中文", ". ", "xxxxxxxxxxxxxxxxxxxxxxxxxxxxxxxx"];
+            let known = rng.usize(1..=parts.len());
+            let text: String = (0..rng.usize(..2000)).map(|_| parts[rng.usize(..known)]).collect();
+            let spans = spans(&text);
+            assert_eq!(spans.iter().map(|span| &text[span.clone()]).collect::<String>(), text);
+            assert!(spans.iter().all(|span| span.len() <= PASSAGE_BYTES));
+        }
+    }
+
+    #[test]
     fn a_term_is_found_in_every_message_that_has_it_past_the_size_of_a_run() {
-        let (mut index, len) = (Index::default(), 2 * RUN_MESSAGES + 5);
+        let (mut index, len) = (Index::default(), 2 * RUN_PASSAGES + 5);
         for number in 0..len {
             let text = if number % 7 == 0 { "parcel parcel depot" } else { "depot" };
             index.push(&Passage { index: number, turn: 0, speaker: Speaker::User, name: None, text: text.into() });
@@ -156,6 +207,6 @@ mod tests {
         terms("parcel", |term| key = term.key);
         let expected: Vec<_> = (0..len).step_by(7).rev().map(|message| (message, 2.0)).collect();
         assert_eq!(index.holders(key), Some((expected.len() as u32, expected[0].0)));
-        assert_eq!(index.postings(key).map(|found| (found.message, found.frequency)).collect::<Vec<_>>(), expected);
+        assert_eq!(index.postings(key).map(|found| (found.piece, found.frequency)).collect::<Vec<_>>(), expected);
     }
 }

@@ -1,12 +1,19 @@
-//! Finds the evicted messages that a new one asks about.
+//! Finds the passages that a new message asks about, among the messages that the prompt no longer shows.
 //!
-//! Ranking is BM25, with a share of each score passed to the neighbours, because an answer seldom repeats the words of
-//! its question. A search reads a bounded number of postings, however long the session is.
+//! A long message is indexed as several passages, so that one long reply cannot use up the room. Ranking is BM25, with
+//! a share of each score passed to the neighbours, because an answer seldom repeats the words of its question. A search
+//! reads a bounded number of postings, however long the session is.
 
 mod index;
-mod intent;
+mod query;
 mod quote;
 mod search;
 
 pub use index::Index;
-pub use quote::{answers, is_covered, quote};
+pub use query::{Intent, Query};
+pub use quote::{Quotation, quote};
+pub use search::Scope;
+
+pub fn knob(name: &str, default: f32) -> f32 {
+    std::env::var(name).ok().and_then(|value| value.parse().ok()).unwrap_or(default)
+}

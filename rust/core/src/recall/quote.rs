@@ -1,93 +1,114 @@
-//! Writes recalled messages as the lines of a note.
+//! Writes recalled passages as labelled lines, one for each message and in the order of the conversation.
 //!
-//! A message is quoted whole if it can be. A long one is cut to the clauses that share the most with the query.
+//! A passage is widened until it can be quoted without changing its meaning, and every cut is marked. One that is too
+//! large for the room is narrowed to the part that shares most with the query.
 
-use rustc_hash::FxHashMap;
+use std::collections::BTreeMap;
+use std::ops::Range;
 
-use super::intent::excerpt;
-use crate::text::{Count, Cues, GAP, Passage, Word, is_line_break, is_question, open_line, quotable, terms, words};
+use rustc_hash::FxHashSet;
 
-/// No token is longer in practice, so text of more bytes a token is not worth counting.
-const MOST_BYTES_A_TOKEN: usize = 12;
-/// In bytes.
-const SHORT_ANSWER: usize = 32;
-/// After this many hits that do not fit, the note is full.
-const MOST_MISSES: usize = 4;
+use super::query::Query;
+use super::search::Hit;
+use crate::error::Result;
+use crate::text::{Count, Cues, GAP, Passage, is_line_break, open_line, quotable, terms, words};
 
-/// The best of `hits` within `limit` tokens, in the order of the conversation, and the indexes of those quoted.
-pub fn quote(query: &str, hits: &[Passage], limit: usize, count: Count) -> (String, Vec<usize>) {
-    let (mut lines, mut left, mut misses) = (Vec::new(), limit, 0);
-    for hit in hits {
-        // One long message must not crowd out all the others.
-        let room = if hits.len() > 1 { left.min(limit - limit / 3) } else { left };
-        let measure = |text: &str| {
-            let line = (text.len() / MOST_BYTES_A_TOKEN <= room).then(|| line(hit, text))?;
-            let tokens = count(&line);
-            (tokens <= room).then_some((line, tokens))
-        };
-        let cut = || {
-            let sizes = [4, 2, 1].into_iter().filter(|_| room >= limit / 3);
-            sizes
-                .filter_map(|bytes| relevant_part(query, &hit.text, room.saturating_mul(bytes)))
-                .find_map(|part| measure(&part))
-        };
-        if hit.text.trim().is_empty() || is_repeat(hit, &lines, hits) {
-            continue;
-        }
-        if let Some((line, tokens)) = measure(hit.text.trim()).or_else(cut) {
-            left -= tokens;
-            lines.push((hit.index, line));
-        } else {
-            misses += 1;
-            if misses == MOST_MISSES {
-                break;
+/// How many bytes on each side of a passage are read to see what it depends on.
+const CONTEXT: usize = 700;
+/// A span of more bytes than this that cannot be divided is data and not a sentence.
+const LONGEST_SENTENCE: usize = 600;
+/// After this many groups that do not fit, the room is used up.
+const MOST_MISSES: usize = 6;
+
+#[derive(Default)]
+pub struct Quotation {
+    pub text: String,
+    /// The messages that it quotes.
+    pub recalled: Vec<usize>,
+    pub tokens: usize,
+}
+
+/// The best of `groups` within `limit` tokens. `passage` gives a message, and `is_shown` says whether the prompt
+/// already has a text.
+pub fn quote<'a>(
+    query: &Query,
+    groups: &[Vec<Hit>],
+    passage: &dyn Fn(usize) -> Result<Passage<'a>>,
+    is_shown: &dyn Fn(&str) -> bool,
+    limit: usize,
+    count: Count,
+) -> Result<Quotation> {
+    let (mut passages, mut chosen) = (BTreeMap::new(), Vec::<Vec<Hit>>::new());
+    let (mut taken, mut said) = (FxHashSet::default(), FxHashSet::default());
+    let (mut left, mut misses) = (limit, 0);
+    for group in groups {
+        for hit in group.iter().filter(|hit| !taken.contains(&(hit.message, hit.span.start))) {
+            if !passages.contains_key(&hit.message) {
+                passages.insert(hit.message, passage(hit.message)?);
             }
         }
-    }
-    // Lines counted apart may come to more when joined.
-    loop {
-        let mut ordered: Vec<_> = lines.iter().collect();
-        ordered.sort_unstable();
-        let text = ordered.iter().map(|(_, line)| line.as_str()).collect::<Vec<_>>().join("\n");
-        if lines.is_empty() || count(&text) <= limit {
-            return (text, ordered.iter().map(|(index, _)| *index).collect());
+        let text = |hit: &Hit| &passages[&hit.message].text[hit.span.clone()];
+        let new: Vec<_> = group.iter().filter(|hit| !taken.contains(&(hit.message, hit.span.start))).collect();
+        let fitted = |bytes: Option<usize>| {
+            let span = |hit: &Hit| {
+                let (whole, widened) = (&passages[&hit.message].text, widened(&passages[&hit.message].text, &hit.span));
+                match bytes.filter(|&bytes| widened.len() > bytes) {
+                    Some(bytes) => narrowed(query, whole, widened, bytes),
+                    None => Some(widened),
+                }
+            };
+            let hits = new
+                .iter()
+                .map(|hit| Some(Hit { message: hit.message, span: span(hit)? }))
+                .collect::<Option<Vec<_>>>()?;
+            let tokens: usize =
+                hits.iter().map(|hit| count(&line(&passages[&hit.message], &[hit.span.clone()])) + 1).sum();
+            (tokens <= left + 1).then_some((hits, tokens))
+        };
+        // The "No." that the prompt has may answer another question, so a group is a repeat only as a whole.
+        let key: Vec<_> = group.iter().map(|hit| text(hit).trim().to_owned()).collect();
+        if new.is_empty() || key.iter().all(|text| text.is_empty() || is_shown(text)) || !said.insert(key) {
+            continue;
         }
-        lines.pop();
+        let smaller = || [4, 2].into_iter().filter(|_| left >= limit / 3).find_map(|bytes| fitted(Some(left * bytes)));
+        match fitted(None).or_else(smaller) {
+            Some((hits, _)) if hits.iter().all(|hit| is_shown(text(hit).trim())) && group.len() == 1 => {}
+            Some((hits, tokens)) => {
+                left = left.saturating_sub(tokens);
+                taken.extend(new.iter().map(|hit| (hit.message, hit.span.start)));
+                chosen.push(hits);
+            }
+            None if misses + 1 == MOST_MISSES => break,
+            None => misses += 1,
+        }
+    }
+    // Lines that were counted apart may come to more when joined.
+    loop {
+        let mut spans = BTreeMap::<usize, Vec<Range<usize>>>::new();
+        chosen.iter().flatten().for_each(|hit| spans.entry(hit.message).or_default().push(hit.span.clone()));
+        let text = spans.iter().map(|(message, spans)| line(&passages[message], spans)).collect::<Vec<_>>().join("\n");
+        let tokens = count(&text);
+        if tokens <= limit || chosen.pop().is_none() {
+            return Ok(Quotation { text, recalled: spans.into_keys().collect(), tokens });
+        }
     }
 }
 
-/// Whether a line already has the same words. The same answer to another question is no repeat.
-fn is_repeat(hit: &Passage, lines: &[(usize, String)], hits: &[Passage]) -> bool {
-    let is_quoted = |other: &Passage| lines.iter().any(|(index, _)| *index == other.index);
-    hits.iter().any(|other| other.text == hit.text && other.speaker == hit.speaker && is_quoted(other))
-        && !hits.iter().any(|other| answers(hit, other))
-}
+/// One message's line, with a mark wherever text is left out.
+fn line(passage: &Passage, spans: &[Range<usize>]) -> String {
+    let (text, mut spans) = (&*passage.text, spans.to_vec());
+    spans.sort_by_key(|span| span.start);
+    let is_blank = |range: Range<usize>| range.is_empty() || text[range].trim().is_empty();
+    spans.dedup_by(|next, last| is_blank(last.end..next.start).then(|| last.end = last.end.max(next.end)).is_some());
+    let opening = spans.first().is_some_and(|first| !is_blank(0..first.start)).then_some("");
+    let closing = spans.last().is_some_and(|last| !is_blank(last.end..text.len())).then_some("");
+    let parts: Vec<_> =
+        opening.into_iter().chain(spans.iter().map(|span| text[span.clone()].trim())).chain(closing).collect();
 
-/// Whether `reply` is a short answer to `question`, and so means nothing apart from it.
-pub fn answers(reply: &Passage, question: &Passage) -> bool {
-    reply.index == question.index + 1 && reply.text.len() <= SHORT_ANSWER && is_question(question.text.trim_end())
-}
-
-/// Whether `notes`, which quote `hit`, have the part of it that the query is about: the one with its rarest term.
-pub fn is_covered(query: &str, hit: &Passage, notes: &[&str]) -> bool {
-    if notes.iter().any(|note| note.contains(hit.text.trim())) {
-        return true;
-    }
-    // For each term of the query: how often the hit has it, and whether the notes lack it.
-    let mut found = FxHashMap::<u32, (usize, bool)>::default();
-    terms(excerpt(query), |term| _ = found.insert(term.key, (0, true)));
-    terms(&hit.text, |term| _ = found.entry(term.key).and_modify(|(times, _)| *times += 1));
-    for note in notes {
-        terms(note, |term| _ = found.entry(term.key).and_modify(|(_, is_lacking)| *is_lacking = false));
-    }
-    found.into_values().filter(|&(times, _)| times > 0).min().is_none_or(|(_, is_lacking)| !is_lacking)
-}
-
-/// A line of the text that looks like a label is indented, so that nobody can put words in another's mouth.
-fn line(hit: &Passage, text: &str) -> String {
     let mut line = String::new();
-    open_line(&mut line, hit.turn, hit.speaker, hit.name);
-    for (at, part) in text.split_inclusive(is_line_break).enumerate() {
+    open_line(&mut line, passage.turn, passage.speaker, passage.name);
+    // A line of the text that looks like a label is indented, so that nobody can put words in another's mouth.
+    for (at, part) in parts.join(GAP).trim().split_inclusive(is_line_break).enumerate() {
         if at > 0 && part.strip_prefix('#').is_some_and(|rest| rest.starts_with(|c: char| c.is_ascii_digit())) {
             line.push_str("  ");
         }
@@ -96,60 +117,44 @@ fn line(hit: &Passage, text: &str) -> String {
     line
 }
 
-/// The clauses that best match the query, and then those next to the best, within `bytes`.
-fn relevant_part(query: &str, text: &str, bytes: usize) -> Option<String> {
-    let spans = quotable(text);
-    let mut holders = FxHashMap::<u32, (f32, Vec<usize>)>::default();
-    terms(excerpt(query), |term| holders.entry(term.key).or_default().0 = term.weight);
-    for (at, span) in spans.iter().enumerate() {
-        terms(&text[span.clone()], |term| {
-            if let Some((_, holders)) = holders.get_mut(&term.key).filter(|(_, holders)| holders.last() != Some(&at)) {
-                holders.push(at);
-            }
-        });
-    }
-    let mut scores = vec![0.0; spans.len()];
-    for (weight, holders) in holders.values() {
-        holders.iter().for_each(|&at| scores[at] += weight / holders.len() as f32);
-    }
-    let best = (0..spans.len()).rev().max_by(|&a, &b| f32::total_cmp(&scores[a], &scores[b]))?;
-    if spans[best].len() + GAP.len() > bytes {
-        let weight = |key| holders.get(&key).map_or(0.0, |(weight, _)| *weight);
-        return around_match(&text[spans[best].clone()], bytes, weight);
-    }
-    let worth = |at: usize| scores[at] + scores[best] / (2 + at.abs_diff(best)) as f32;
-    let mut order: Vec<_> = (0..spans.len()).collect();
-    order.sort_by(|&a, &b| worth(b).total_cmp(&worth(a)));
-    let mut spent = 0;
-    let fitting = order.iter().take_while(|&&at| {
-        spent += spans[at].len() + GAP.len();
-        spent <= bytes
-    });
-    let mut chosen: Vec<_> = fitting.copied().collect();
-    chosen.sort_unstable();
-    let runs = chosen.chunk_by(|a, b| a + 1 == *b).map(|run| &text[spans[run[0]].start..spans[run[run.len() - 1]].end]);
-    (!chosen.is_empty()).then(|| runs.collect::<Vec<_>>().join(GAP))
+/// The spans of `text` around `span` that can each be quoted alone.
+fn units(text: &str, span: &Range<usize>) -> impl Iterator<Item = Range<usize>> {
+    let from = text.floor_char_boundary(span.start.saturating_sub(CONTEXT));
+    let found = quotable(&text[from..text.ceil_char_boundary(span.end + CONTEXT)]).into_iter();
+    found
+        .map(move |unit| from + unit.start..from + unit.end)
+        .filter(|unit| unit.start < span.end && unit.end > span.start)
 }
 
-/// The words of one long clause from a little before its best match, within `bytes`. A negation outside them is added.
-fn around_match(clause: &str, bytes: usize, weight: impl Fn(u32) -> f32) -> Option<String> {
-    let all: Vec<_> = words(clause).collect();
-    let worth = |word: &Word| {
-        let mut sum = 0.0;
-        terms(word.text, |term| sum += weight(term.key));
+fn widened(text: &str, span: &Range<usize>) -> Range<usize> {
+    if span.len() == text.len() {
+        return span.clone();
+    }
+    units(text, span).fold(span.clone(), |wide, unit| wide.start.min(unit.start)..wide.end.max(unit.end))
+}
+
+/// The part of `span` that best matches the query, within `bytes`.
+fn narrowed(query: &Query, text: &str, span: Range<usize>, bytes: usize) -> Option<Range<usize>> {
+    let worth = |part: &str| {
+        let (mut seen, mut sum) = (FxHashSet::default(), 0.0);
+        terms(part, |term| sum += if seen.insert(term.key) { query.weight(term.key) } else { 0.0 });
         sum.to_bits()
     };
-    let best = all.iter().rev().max_by_key(|word| worth(word))?;
-    let first = all.partition_point(|word| word.start + bytes / 3 < best.start);
-    let end = all.partition_point(|word| word.end() <= all[first].start + bytes);
-    let negation = all.iter().position(|word| word.cues.has(Cues::NEGATION)).filter(|at| !(first..end).contains(at));
-    let mut parts: Vec<_> =
-        negation.map(|at| at..(at + 3).min(if at < first { first } else { all.len() })).into_iter().collect();
-    parts.push((first < end).then_some(first..end)?);
-    parts.sort_by_key(|part| part.start);
-    let (opens, closes) = (parts[0].start == 0, parts[parts.len() - 1].end == all.len());
-    let start = |at: usize| if at == 0 { 0 } else { all[at].start };
-    let texts = parts.iter().map(|part| &clause[start(part.start)..all[part.end - 1].end()]);
-    let marked: Vec<_> = (!opens).then_some("").into_iter().chain(texts).chain((!closes).then_some("")).collect();
-    Some(marked.join(GAP).trim().to_owned())
+    let all: Vec<_> = units(text, &span).collect();
+    let best = (0..all.len()).rev().max_by_key(|&at| worth(&text[all[at].clone()]))?;
+    let unit = &text[all[best].clone()];
+    if unit.len() <= bytes {
+        // What follows a match is more often its answer than what comes before it.
+        let end = all[best..].iter().map(|next| next.end).take_while(|end| end - all[best].start <= bytes).last()?;
+        return Some(all[best].start..end);
+    }
+    // A sentence is never cut inside. Data is, unless the part left out has a negation.
+    let list: Vec<_> = words(unit).collect();
+    let center = list.iter().rev().max_by_key(|word| worth(word.text))?;
+    let first = list.partition_point(|word| word.start + bytes / 3 < center.start);
+    let end = list.partition_point(|word| word.end() <= list[first].start + bytes);
+    let loses_negation = list[..first].iter().chain(&list[end..]).any(|word| word.cues.has(Cues::NEGATION));
+    let is_data = unit.len() > LONGEST_SENTENCE || unit.contains("\":");
+    (is_data && first < end && !loses_negation)
+        .then(|| all[best].start + list[first].start..all[best].start + list[end - 1].end())
 }

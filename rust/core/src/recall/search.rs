@@ -1,32 +1,52 @@
-//! Scores the evicted messages against one query, and decides whether any is worth a note.
+//! Scores the passages that the prompt no longer shows against one query, and decides which are worth their tokens.
 //!
-//! The less a query calls for the past, the better a message has to match and the fewer are returned.
+//! The less a query calls for the past, the better a passage has to match and the fewer are returned.
+
+use std::ops::Range;
 
 use rustc_hash::FxHashMap;
 
 use super::index::{Index, Posting};
-use super::intent::{Intent, excerpt};
-use crate::text::terms;
+use super::knob;
+use super::query::{Intent, Query};
 
 /// A search reads the rarest terms of a query, and the newest postings of each.
-const MOST_TERMS: usize = 12;
-const MOST_POSTINGS: usize = 128;
-/// A term in more messages than this is no reason to interrupt a turn that asks nothing of the past.
+const MOST_TERMS: usize = 32;
+const MOST_POSTINGS: usize = 256;
+/// A term in more passages than this is no reason to interrupt a turn that asks nothing of the past.
 const RARE: u32 = 4;
 /// The most words with content in a query that only looks something up.
 const LOOKUP: usize = 2;
+/// An answer of no more bytes, such as "No.", means nothing apart from its question.
+const SHORT_ANSWER: usize = 32;
 /// BM25's saturation and its correction for length.
 const K1: f32 = 1.2;
 const B: f32 = 0.4;
-/// The share of a message's score that goes to each neighbour, by distance.
+/// The share of a passage's score that goes to each neighbour, by distance.
 const SHARES: [(isize, f32); 7] = [(-4, 0.15), (-3, 0.15), (-2, 0.3), (-1, 0.35), (2, 0.35), (3, 0.15), (4, 0.15)];
 
-pub(super) struct Search<'a> {
+/// Some bytes of one message's text.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Hit {
+    pub message: usize,
+    pub span: Range<usize>,
+}
+
+/// Where to search.
+pub struct Scope<'a> {
+    /// Whether the prompt no longer shows a message.
+    pub is_gone: &'a dyn Fn(usize) -> bool,
+    /// Empty, or an embedder's similarity to the query for each message, with NaN where it has none.
+    pub similar: &'a [f32],
+    /// Whether there is room for all that bears on the query, and not just for its best match or two.
+    pub is_wide: bool,
+}
+
+struct Search<'a> {
     index: &'a Index,
-    evicted: usize,
-    similar: &'a [f32],
+    scope: &'a Scope<'a>,
     intent: Intent,
-    /// The query's terms that some message has, heaviest first.
+    /// The query's terms that some passage has, heaviest first.
     known: Vec<Known>,
     /// The weight of all its terms.
     total: f32,
@@ -38,7 +58,7 @@ struct Known {
     key: u32,
     holders: u32,
     weight: f32,
-    /// Whether only evicted messages have it.
+    /// Whether the newest passage that has it is gone from the prompt.
     is_gone: bool,
     /// Whether it is a word with content, and not a piece of one.
     is_whole: bool,
@@ -46,49 +66,57 @@ struct Known {
 
 #[derive(Clone, Copy)]
 struct Match {
-    message: usize,
+    piece: usize,
     score: f32,
-    /// The weight of the query's terms that the message has.
+    /// The weight of the query's terms that the passage has, and how many of them are whole words.
     shared: f32,
+    words: usize,
+}
+
+impl Index {
+    /// At most `most` groups of passages, best first, or none if the query does not call for any. The passages of a
+    /// group must be quoted together, as a question with its bare "no". The query is not in the index yet.
+    pub fn search(&self, query: &Query, scope: &Scope, most: usize) -> Vec<Vec<Hit>> {
+        let search = Search::new(self, query, scope);
+        let pieces = match query.intent {
+            Intent::Past => search.thorough(0.1),
+            Intent::Named => search.thorough(0.15),
+            Intent::Question if scope.is_wide => search.thorough(0.15),
+            Intent::Question => search.brief(0.3, u32::MAX, 2),
+            Intent::Passing => search.brief(0.5, RARE, 1),
+            Intent::Step => search.for_step(),
+        };
+        pieces.into_iter().take(most).map(|piece| search.group(piece)).collect()
+    }
 }
 
 impl<'a> Search<'a> {
-    pub fn new(index: &'a Index, query: &str, evicted: usize, similar: &'a [f32]) -> Self {
-        let query = excerpt(query);
-        let intent = Intent::of(query, index.messages.last().is_some_and(|last| last.asks));
-        let mut all = Vec::with_capacity(32);
-        terms(query, |term| all.push(term));
-        all.sort_unstable_by(|a, b| a.key.cmp(&b.key).then(b.weight.total_cmp(&a.weight)));
-        all.dedup_by_key(|term| term.key);
-        let (mut known, mut total, mut subject) = (Vec::with_capacity(all.len()), 0.0, 0.0);
-        for term in all {
+    fn new(index: &'a Index, query: &Query, scope: &'a Scope) -> Self {
+        let (mut known, mut total, mut subject) = (Vec::with_capacity(query.terms.len()), 0.0, 0.0);
+        for term in &query.terms {
             let found = index.holders(term.key);
             let holders = found.map_or(1, |(holders, _)| holders);
-            let weight = term.weight * ((index.len() as f32 + 1.0) / (holders as f32 + 0.5)).ln();
+            let weight = term.weight * ((index.pieces.len() as f32 + 1.0) / (holders as f32 + 0.5)).ln();
             let is_whole = term.weight >= 1.0;
             total += weight;
             subject += if is_whole { weight } else { 0.0 };
             if let Some((_, newest)) = found {
-                known.push(Known { key: term.key, holders, weight, is_gone: newest < evicted, is_whole });
+                let is_gone = (scope.is_gone)(index.pieces[newest].message as usize);
+                known.push(Known { key: term.key, holders, weight, is_gone, is_whole });
             }
         }
         known.sort_by(|a, b| b.weight.total_cmp(&a.weight));
         known.truncate(MOST_TERMS);
-        Self { index, evicted, similar, intent, known, total, subject }
+        Self { index, scope, intent: query.intent, known, total, subject }
     }
 
-    pub fn hits(&self) -> Vec<usize> {
-        match self.intent {
-            Intent::Past => self.thorough(0.1),
-            Intent::Named => self.thorough(0.15),
-            Intent::Question => self.brief(0.3, u32::MAX, 2),
-            Intent::Passing => self.brief(0.5, RARE, 1),
-        }
+    fn is_gone(&self, piece: usize) -> bool {
+        self.index.pieces.get(piece).is_some_and(|piece| (self.scope.is_gone)(piece.message as usize))
     }
 
-    /// Every match with its neighbours, if the best has at least `share` of the query.
+    /// Every match with its neighbours, by worth for its size, if the best has at least `share` of the query.
     fn thorough(&self, share: f32) -> Vec<usize> {
-        let matches = self.matches(self.known.iter());
+        let (matches, pieces) = (self.matches(self.known.iter()), &self.index.pieces);
         let has_subject = self.known.iter().any(|term| term.is_whole);
         let needed = self.total * if has_subject { share } else { 0.5 };
         if !matches.iter().any(|found| found.shared >= needed) && self.nearest().is_none() {
@@ -97,42 +125,68 @@ impl<'a> Search<'a> {
         let mut scores = FxHashMap::<usize, f32>::default();
         scores.reserve(matches.len() * 4);
         let top = matches.iter().map(|found| found.score).fold(0.0, f32::max);
-        // A word or two that one message has in full are looked up, and the talk around them is noise.
-        let whole = || self.known.iter().filter(|term| term.is_whole);
+        // A word or two that one passage has in full are looked up, and the talk around them is noise.
+        let whole = self.known.iter().filter(|term| term.is_whole).count();
         let is_lookup = self.intent == Intent::Past
-            && (1..=LOOKUP).contains(&whole().count())
+            && (1..=LOOKUP).contains(&whole)
             && matches.iter().any(|found| found.shared >= self.subject * 0.7);
-        for &Match { message, score, .. } in matches.iter().filter(|found| !is_lookup || found.score >= top * 0.3) {
-            *scores.entry(message).or_default() += score;
-            let next = (1, if self.index.messages[message].asks { 0.7 } else { 0.35 });
-            for (distance, share) in SHARES.into_iter().chain([next]).filter(|_| score >= top * 0.3) {
-                let near = message.checked_add_signed(distance).filter(|&near| near < self.evicted);
-                if let Some(near) = near.filter(|&near| self.adds(near, distance, is_lookup)) {
+        let (near_from, own_share, reply_share) = (knob("NEAR", 0.3), knob("OWN", 0.5), knob("REPLY", 0.4));
+        for &Match { piece, score, .. } in matches.iter().filter(|found| !is_lookup || found.score >= top * 0.3) {
+            *scores.entry(piece).or_default() += score;
+            let next = (1, if pieces[piece].asks { 0.7 } else { 0.35 });
+            let is_short = pieces[piece].siblings == 1;
+            for (distance, share) in SHARES.into_iter().chain([next]).filter(|_| is_short && score >= top * near_from) {
+                let near = piece.checked_add_signed(distance).filter(|&near| self.is_gone(near));
+                let is_turn = |&near: &usize| pieces[near].siblings == 1 || distance == 1;
+                if let Some(near) = near.filter(is_turn).filter(|&near| self.adds(near, distance, is_lookup)) {
                     *scores.entry(near).or_default() += score * share;
                 }
             }
         }
-        for (message, above) in self.deviations().take(self.evicted).enumerate().filter(|&(_, above)| above > 0.5) {
-            *scores.entry(message).or_default() += top.max(1.0) * 0.15 * (above - 0.5);
+        // The best passage of a long message speaks for the rest of a user's message, and for the request before a reply.
+        for of_message in matches.chunk_by(|a, b| pieces[a.piece].message == pieces[b.piece].message) {
+            let (piece, best) =
+                (&pieces[of_message[0].piece], of_message.iter().map(|found| found.score).fold(0.0, f32::max));
+            if piece.siblings > 1 && best >= top * near_from {
+                let (message, share) = if piece.by_user {
+                    (piece.message, own_share)
+                } else {
+                    (piece.message.wrapping_sub(1), reply_share)
+                };
+                for near in self.pieces_of(message).take(16).filter(|&near| pieces[near].by_user && self.is_gone(near))
+                {
+                    *scores.entry(near).or_default() += best * share;
+                }
+            }
         }
-        let mut ranked: Vec<_> = scores.into_iter().collect();
+        for (message, above) in self.deviations().enumerate().filter(|&(_, above)| above > 0.5) {
+            if let Some(first) = self.pieces_of(message as u32).next().filter(|&first| self.is_gone(first)) {
+                *scores.entry(first).or_default() += top.max(1.0) * 0.15 * (above - 0.5);
+            }
+        }
+        let (size, long) = (knob("SIZE", 0.3), knob("LONG", 0.5));
+        let worth = |(place, score): (usize, f32)| {
+            let piece = &pieces[place];
+            // A long reply says each thing at length, and mostly what the model could say again.
+            let diluted = if piece.by_user { 1.0 } else { f32::from(piece.siblings).powf(long) };
+            (place, score / (piece.span().len() as f32 + 60.0).powf(size) / diluted)
+        };
+        let mut ranked: Vec<_> = scores.into_iter().map(worth).collect();
         ranked.sort_unstable_by(|a, b| b.1.total_cmp(&a.1).then(b.0.cmp(&a.0)));
-        ranked.into_iter().map(|(message, _)| message).collect()
+        ranked.into_iter().map(|(piece, _)| piece).collect()
     }
 
-    /// Whether the message `near`, at `distance` from a match, is worth quoting with it.
+    /// Whether the passage `near`, at `distance` from a match, is worth quoting with it.
     fn adds(&self, near: usize, distance: isize, is_lookup: bool) -> bool {
-        let messages = &self.index.messages;
-        let answers = near > 0 && messages[near - 1].asks;
+        let pieces = &self.index.pieces;
         match distance {
-            1 | 2 if messages[near].retracts => true,
-            1 => answers || messages[near].length > 0,
-            -1 if messages[near].asks => true,
-            _ => !is_lookup && messages[near].length > 0,
+            1 => pieces[near - 1].asks || pieces[near].length > 0,
+            -1 if pieces[near].asks => true,
+            _ => !is_lookup && pieces[near].length > 0,
         }
     }
 
-    /// The `most` best messages that have `share` of the query in terms that left the window, with their answers.
+    /// The `most` best passages that have `share` of the query in terms that left the prompt, with their answers.
     fn brief(&self, share: f32, most_holders: u32, most: usize) -> Vec<usize> {
         let gone = self.known.iter().filter(|term| term.is_gone && term.holders <= most_holders);
         let needed = self.total * share;
@@ -140,58 +194,84 @@ impl<'a> Search<'a> {
             gone.clone().any(|term| term.is_whole) && gone.clone().map(|term| term.weight).sum::<f32>() >= needed;
         let mut matches = if may_match { self.matches(gone) } else { Vec::new() };
         matches.retain(|found| found.shared >= needed);
-        matches.sort_unstable_by(|a, b| b.score.total_cmp(&a.score).then(b.message.cmp(&a.message)));
         let nearest = self.nearest().filter(|_| self.intent == Intent::Question);
-        let mut hits = Vec::new();
-        for message in matches.iter().take(most).map(|found| found.message).chain(nearest) {
-            let answer = (self.index.messages[message].asks && message + 1 < self.evicted).then_some(message + 1);
-            let retraction = (message + 1..self.evicted).take(2).find(|&later| self.index.messages[later].retracts);
-            for hit in [message].into_iter().chain(answer).chain(retraction) {
-                if !hits.contains(&hit) {
-                    hits.push(hit);
-                }
-            }
-        }
-        hits
+        let answer = |piece: usize| Some(piece + 1).filter(|&next| self.index.pieces[piece].asks && self.is_gone(next));
+        best(matches, most).chain(nearest).flat_map(|piece| [Some(piece), answer(piece)]).flatten().collect()
     }
 
-    /// The evicted messages that have any of `terms`, in order.
+    /// The passages that have several of a step's rare terms, at least one of which the prompt has lost altogether.
+    fn for_step(&self) -> Vec<usize> {
+        let rare = self.known.iter().filter(|term| term.is_whole && term.holders <= 2 * RARE);
+        let lost = self.matches(rare.clone().filter(|term| term.is_gone));
+        let mut matches = if lost.is_empty() { Vec::new() } else { self.matches(rare) };
+        matches
+            .retain(|found| found.words >= 2 && lost.binary_search_by_key(&found.piece, |other| other.piece).is_ok());
+        best(matches, 1).collect()
+    }
+
+    /// A passage with the short answer or the question that it cannot be understood without, and with its retraction.
+    fn group(&self, piece: usize) -> Vec<Hit> {
+        let pieces = &self.index.pieces;
+        let is_answer = |answer: usize| {
+            answer > 0 && self.is_gone(answer) && pieces[answer - 1].asks && pieces[answer].span().end <= SHORT_ANSWER
+        };
+        let question = is_answer(piece).then(|| piece - 1);
+        let answer = Some(piece + 1).filter(|&next| is_answer(next));
+        let (message, own) = (pieces[piece].message, piece + 1..pieces.len());
+        let mut later = own.take(64).take_while(|&later| pieces[later].message <= message + 2);
+        let retraction =
+            later.find(|&later| pieces[later].retracts && self.is_gone(later)).filter(|&later| Some(later) != answer);
+        let all = [question, Some(piece), answer, retraction].into_iter().flatten();
+        all.map(|piece| Hit { message: pieces[piece].message as usize, span: pieces[piece].span() }).collect()
+    }
+
+    fn pieces_of(&self, message: u32) -> Range<usize> {
+        let start = self.index.pieces.partition_point(|piece| piece.message < message);
+        start..start + self.index.pieces[start..].partition_point(|piece| piece.message == message)
+    }
+
+    /// The passages that are gone and have any of `terms`, in order.
     fn matches<'t>(&self, terms: impl Iterator<Item = &'t Known>) -> Vec<Match> {
-        let average = (self.index.total_length as f32 / self.index.len() as f32).max(1.0);
+        let average = (self.index.total_length as f32 / self.index.pieces.len() as f32).max(1.0);
         let mut matches = Vec::new();
         for term in terms {
-            let evicted = self.index.postings(term.key).skip_while(|posting| posting.message >= self.evicted);
-            matches.extend(evicted.take(MOST_POSTINGS).map(|Posting { message, frequency }| {
-                let length = f32::from(self.index.messages[message].length) / average;
+            let gone = self.index.postings(term.key).filter(|posting| self.is_gone(posting.piece));
+            matches.extend(gone.take(MOST_POSTINGS).map(|Posting { piece, frequency }| {
+                let length = f32::from(self.index.pieces[piece].length) / average;
                 let score = term.weight * frequency * (K1 + 1.0) / (frequency + K1 * (1.0 - B + B * length));
-                Match { message, score, shared: term.weight }
+                Match { piece, score, shared: term.weight, words: usize::from(term.is_whole) }
             }));
         }
-        matches.sort_by_key(|found| found.message);
+        matches.sort_by_key(|found| found.piece);
         matches.dedup_by(|next, first| {
-            let is_same = next.message == first.message;
+            let is_same = next.piece == first.piece;
             if is_same {
-                first.score += next.score;
-                first.shared += next.shared;
+                (first.score, first.shared) = (first.score + next.score, first.shared + next.shared);
+                first.words += next.words;
             }
             is_same
         });
         matches
     }
 
-    /// Each similarity in standard deviations above their mean, which compares across embedders as cosines do not.
+    /// Each message's similarity in standard deviations above the mean. That compares across embedders, as cosines do not.
     fn deviations(&self) -> impl Iterator<Item = f32> {
-        let known = self.similar.iter().filter(|value| value.is_finite());
+        let known = self.scope.similar.iter().filter(|value| value.is_finite());
         let size = known.clone().count() as f32;
         let mean = known.clone().sum::<f32>() / size;
         let spread = (known.map(|value| (value - mean).powi(2)).sum::<f32>() / size).sqrt();
         let deviation = move |value: &f32| (value - mean) / spread;
-        self.similar.iter().map(deviation).map(|above| if above.is_finite() { above } else { 0.0 })
+        self.scope.similar.iter().map(deviation).map(|above| if above.is_finite() { above } else { 0.0 })
     }
 
-    /// The message most like the query, if it is evicted and far ahead of the usual.
+    /// The first passage of the message most like the query, if that is gone and far ahead of the usual.
     fn nearest(&self) -> Option<usize> {
         let (message, above) = self.deviations().enumerate().max_by(|a, b| a.1.total_cmp(&b.1))?;
-        (message < self.evicted && above > 3.0).then_some(message)
+        self.pieces_of(message as u32).next().filter(|&first| above > 3.0 && self.is_gone(first))
     }
+}
+
+fn best(mut matches: Vec<Match>, most: usize) -> impl Iterator<Item = usize> {
+    matches.sort_unstable_by(|a, b| b.score.total_cmp(&a.score).then(b.piece.cmp(&a.piece)));
+    matches.into_iter().take(most).map(|found| found.piece)
 }

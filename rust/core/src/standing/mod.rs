@@ -17,7 +17,6 @@ mod score;
 mod tests;
 
 use std::cmp::Reverse;
-use std::ops::Range;
 
 use rustc_hash::FxHashSet;
 
@@ -73,11 +72,6 @@ impl Statements {
         }
         keep_best(&mut kept, limit, doubtful_limit, count);
         Self { kept }
-    }
-
-    /// These statements less those of the messages in `range`.
-    pub fn without(&self, range: Range<usize>) -> Self {
-        Self { kept: self.kept.iter().filter(|statement| !range.contains(&statement.index)).cloned().collect() }
     }
 
     /// The most tokens that `render` gives, found without counting again.

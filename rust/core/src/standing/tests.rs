@@ -175,7 +175,6 @@ fn speakers_of_a_group_chat_are_kept_apart() {
     (chat[0].name, chat[1].name) = (Some("Ann"), Some("Bo"));
     let kept = Statements::default().merged(&chat, 100, 0, &count);
     assert_eq!(kept.render(), "#1 user (Ann): I'm vegan.\n#2 user (Bo): I'm vegan.");
-    assert_eq!(kept.without(0..1).render(), "#2 user (Bo): I'm vegan.");
 }
 
 #[test]

@@ -5,7 +5,7 @@
 
 use std::sync::Arc;
 
-use super::{Cause, Instructions, Note, Request, SummaryRequest, Usage, Window};
+use super::{Cause, Extra, Instructions, Note, Request, SummaryRequest, Usage, Window};
 use crate::message::Message;
 use crate::slots::Change;
 
@@ -19,6 +19,12 @@ pub enum Event {
     AddShortened(Message, Arc<str>),
     Slot(Change),
     Note(Note),
+    Extra(Extra),
+    /// The extras of the round are taken back.
+    Withdraw,
+    /// This message stays word for word from now on, or no longer has to.
+    Pin(usize),
+    Unpin(usize),
     Compact(Cause, Arc<Window>),
     /// The prompt cannot extend the one before, though nothing is evicted.
     Break(Cause),

@@ -8,17 +8,19 @@ mod parts;
 mod rewind;
 mod trimmed;
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use shared_vec::SharedVec;
 
+use crate::agent::is_observation;
 use crate::error::{Error, Result};
 use crate::message::{Message, Role, call_id};
 use crate::slots::Table;
 pub use event::Event;
 pub use parts::{
-    Call, Cause, Entry, Instructions, Note, OpenCall, Request, SummaryRequest, TimedChange, Usage, Window,
-    WrittenSummary,
+    Call, Cause, Entry, Extra, Instructions, Mask, Memory, Note, OpenCall, Request, Section, SummaryRequest,
+    TimedChange, Usage, Window, WrittenSummary,
 };
 pub use rewind::{EXTRACTOR, HOOK};
 pub use trimmed::TrimmedList;
@@ -42,6 +44,10 @@ pub struct State {
     pub pinned: Arc<Vec<Entry>>,
     /// How many user messages there are.
     pub turn: u32,
+    /// How many results of an agent's steps there are.
+    pub steps: u32,
+    /// The messages that the application has pinned, in order.
+    pub pins: Arc<Vec<usize>>,
     pub open_calls: Arc<Vec<OpenCall>>,
 
     pub slots: Table,
@@ -52,7 +58,12 @@ pub struct State {
 
     pub window: Arc<Window>,
     pub notes: SharedVec<Note>,
+    pub extras: Arc<Vec<Extra>>,
+    /// The messages that followed extras which have been withdrawn. Reasoning that a provider signed is void in them.
+    pub after_withdrawn: SharedVec<Range<usize>>,
     pub epoch: u32,
+    /// Goes up whenever an earlier view can no longer be built on. Withdrawing extras starts an epoch without that.
+    pub rewrites: u32,
     /// Why this epoch began.
     pub cause: Cause,
     /// How many messages the last prompt covered.
@@ -91,6 +102,22 @@ impl State {
         step >= self.window.start || step < self.lead.len() || self.window.pinned.binary_search(&step).is_ok()
     }
 
+    /// Whether `message`, if it came next, would be the result of an agent's step.
+    pub fn is_result(&self, message: &Message) -> bool {
+        let reply = self.history.at_hand().last().map(|entry| &entry.message);
+        let reply = reply.filter(|reply| reply.role == Role::Assistant && reply.calls().is_empty());
+        match message.role {
+            Role::User => reply.is_some_and(|reply| is_observation(&message.text(), &reply.text())),
+            role => role == Role::Tool,
+        }
+    }
+
+    /// The pinned messages and then those of the window, each with its place in the history.
+    pub fn present(&self) -> Result<impl DoubleEndedIterator<Item = (usize, &Entry)> + Clone> {
+        let recent = (self.start()..self.len()).zip(self.history.since(self.start())?);
+        Ok(self.window.pinned.iter().copied().zip(self.pinned.iter()).chain(recent))
+    }
+
     /// The nearest unanswered call with this id.
     pub fn open_call(&self, id: &str) -> Result<Call> {
         self.open_calls.iter().rfind(|open| *open.id == *id).map(|open| open.call).ok_or_else(|| {
@@ -116,6 +143,22 @@ impl State {
                 self.notes.push(note.clone());
                 self.changes_told = self.journal.len();
             }
+            Event::Extra(extra) => Arc::make_mut(&mut self.extras).push(extra.clone()),
+            Event::Withdraw => {
+                if let Some(first) = std::mem::take(&mut self.extras).first() {
+                    self.after_withdrawn.push(first.index..self.len());
+                }
+                let rewrites = self.rewrites;
+                self.next_epoch(Cause::Withdrawn);
+                self.rewrites = rewrites;
+            }
+            Event::Pin(index) => {
+                self.entry(*index)?;
+                if let Err(place) = self.pins.binary_search(index) {
+                    Arc::make_mut(&mut self.pins).insert(place, *index);
+                }
+            }
+            Event::Unpin(index) => Arc::make_mut(&mut self.pins).retain(|pin| pin != index),
             Event::Compact(cause, window) => self.compact(*cause, window)?,
             Event::Break(cause) => self.next_epoch(*cause),
             Event::SummaryRequest(request) => {
@@ -136,8 +179,9 @@ impl State {
             Event::Rewind(to) => self.rewind(*to)?,
             Event::Reset => {
                 self.next_epoch(Cause::Reset);
-                let Self { clock, epoch, cause, .. } = *self;
-                *self = Self { clock, epoch, cause, instructions: self.instructions.clone(), ..Self::default() };
+                let Self { clock, epoch, rewrites, cause, .. } = *self;
+                *self =
+                    Self { clock, epoch, rewrites, cause, instructions: self.instructions.clone(), ..Self::default() };
             }
         }
         Ok(())
@@ -162,13 +206,16 @@ impl State {
     }
 
     fn next_epoch(&mut self, cause: Cause) {
+        self.rewrites = self.rewrites.wrapping_add(1);
         if self.in_use {
             (self.epoch, self.cause, self.in_use) = (self.epoch.saturating_add(1), cause, false);
         }
     }
 
     fn add(&mut self, message: &Message, short: Option<Arc<str>>) -> Result<()> {
-        let entry = self.link(self.len(), message, short)?;
+        let is_result = self.is_result(message);
+        self.steps = self.steps.saturating_add(u32::from(is_result));
+        let entry = Entry { step: if is_result { self.steps } else { 0 }, ..self.link(self.len(), message, short)? };
         if entry.call.is_some_and(|call| (call.message as usize) < self.served) && self.shows(self.len(), &entry) {
             self.next_epoch(Cause::LateResult);
         }
@@ -196,7 +243,7 @@ impl State {
             push_bounded(&mut self.open_calls, opened, MAX_OPEN_CALLS);
         }
         self.turn = self.turn.saturating_add(u32::from(message.role == Role::User));
-        Ok(Entry { message: message.clone(), turn: self.turn, call, short })
+        Ok(Entry { message: message.clone(), turn: self.turn, step: 0, call, short })
     }
 
     fn compact(&mut self, cause: Cause, window: &Arc<Window>) -> Result<()> {
@@ -209,6 +256,7 @@ impl State {
         self.next_epoch(cause);
         (self.window, self.notes, self.changes_told, self.stale) =
             (window.clone(), SharedVec::default(), self.journal.len(), None);
+        self.after_withdrawn = SharedVec::default();
         Ok(())
     }
 }

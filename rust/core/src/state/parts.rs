@@ -3,9 +3,11 @@
 use std::borrow::Cow;
 use std::sync::Arc;
 
+use crate::agent::Ledger;
 use crate::digest::Digest;
 use crate::message::{Json, Message, Role, call_arguments, call_name};
 use crate::slots::Change;
+use crate::standing::Statements;
 use crate::text::{Passage, Speaker};
 
 /// A session's own system prompt and tools, in place of those in the settings.
@@ -21,6 +23,8 @@ pub struct Entry {
     pub message: Message,
     /// How many user messages there are up to and including this one.
     pub turn: u32,
+    /// For the result of an agent's step, how many results there are up to and including it. Otherwise 0.
+    pub step: u32,
     /// The call that a tool result answers.
     pub call: Option<Call>,
     /// The text that prompts show in place of a long result.
@@ -43,6 +47,16 @@ pub struct OpenCall {
 }
 
 impl Entry {
+    /// Whether it is a tool message, or a user message in which a harness gives the output of a command.
+    pub fn is_result(&self) -> bool {
+        self.step > 0
+    }
+
+    /// Whether it is the user's own words.
+    pub fn is_request(&self) -> bool {
+        self.message.role == Role::User && !self.is_result()
+    }
+
     /// The content's text as it entered the prompt.
     pub fn text(&self) -> Cow<'_, str> {
         self.short.as_deref().map_or_else(|| self.message.text(), Cow::Borrowed)
@@ -56,6 +70,7 @@ impl Entry {
             *text.to_mut() += &format!("{gap}{}({})", call_name(call).unwrap_or_default(), call_arguments(call));
         }
         let speaker = match self.message.role {
+            Role::User if self.is_result() => Speaker::Tool,
             Role::User => Speaker::User,
             Role::Assistant => Speaker::Assistant,
             Role::Tool => Speaker::Tool,
@@ -73,23 +88,70 @@ pub struct TimedChange {
     pub millis: i64,
 }
 
-/// What a compaction froze for its epoch.
+/// What a compaction chose for its epoch.
 #[derive(Clone, Default)]
 pub struct Window {
     /// Messages before this one are evicted.
     pub start: usize,
     /// The messages that stay although they are before `start`, in order.
     pub pinned: Vec<usize>,
-    /// Tool results before this message are masked.
+    /// The requests with which an agent's work began. Later compactions keep them too.
+    pub task: Vec<usize>,
+    /// Results before this message are masked, if they are long enough for that to pay.
     pub masked: usize,
+    /// What is shown for each of those, in order.
+    pub masks: Vec<Mask>,
     /// How many messages there were. Only these are cut or lose their reasoning.
     pub kept: usize,
-    /// The most bytes that a text may have before its middle is cut.
+    /// The most bytes that a text may have before its middle is cut, and the messages that are not cut even so.
     pub cap: Option<usize>,
+    pub whole: Vec<usize>,
+    /// The text of the memory block.
     pub slots: String,
-    pub summary: String,
-    /// The built-in summary of every evicted turn, whether or not `summary` shows it all.
+    pub sections: Vec<Section>,
+    /// What the next compaction starts from. `sections` shows less of it when the prompt was short of room.
+    pub memory: Memory,
+    /// The room that it was chosen for.
+    pub room: usize,
+    /// Release 1 put the memory block before the pinned message, and stored no masks.
+    pub is_from_release_1: bool,
+}
+
+#[derive(Clone)]
+pub struct Mask {
+    pub index: usize,
+    pub text: Arc<str>,
+}
+
+#[derive(Clone, Default)]
+pub struct Section {
+    pub title: String,
+    pub text: String,
+}
+
+/// All that is remembered of the evicted messages, apart from the slots.
+#[derive(Clone, Default)]
+pub struct Memory {
+    pub statements: Statements,
+    pub ledger: Ledger,
     pub digest: Digest,
+}
+
+impl Window {
+    /// The memory's text without the slots and the titles.
+    pub fn summary(&self) -> String {
+        self.sections.iter().map(|section| section.text.as_str()).collect::<Vec<_>>().join("\n")
+    }
+}
+
+/// Text that follows one message until the next round begins: a document, or recall that is too large to keep.
+#[derive(Clone)]
+pub struct Extra {
+    pub index: usize,
+    pub text: Arc<str>,
+    pub tokens: usize,
+    /// The evicted messages that it quotes. A document quotes none.
+    pub recalled: Vec<usize>,
 }
 
 /// Text that follows one message for the rest of its epoch.
@@ -110,6 +172,8 @@ pub struct SummaryRequest {
     pub id: u64,
     pub start: usize,
     pub end: usize,
+    /// The tokens that the summary should stay within, or 0 where release 1 asked.
+    pub tokens: usize,
 }
 
 /// A summarizer's answer, after the guard has checked it.
@@ -164,12 +228,28 @@ pub enum Cause {
     LateResult,
     Rewind,
     Reset,
+    Recall,
+    Cold,
+    Withdrawn,
 }
 
 impl Cause {
     /// Each cause with its name in counts and log records, in the order of the variants.
-    pub const NAMES: [&str; 10] =
-        ["start", "watermark", "budget", "rounds", "slots", "settings", "layer", "late_result", "rewind", "reset"];
+    pub const NAMES: [&str; 13] = [
+        "start",
+        "watermark",
+        "budget",
+        "rounds",
+        "slots",
+        "settings",
+        "layer",
+        "late_result",
+        "rewind",
+        "reset",
+        "recall",
+        "cold",
+        "withdrawn",
+    ];
 
     pub fn describe(self) -> &'static str {
         match self {
@@ -183,6 +263,9 @@ impl Cause {
             Self::LateResult => "a tool result came after its call was shown as unanswered",
             Self::Rewind => "an earlier message was edited or removed",
             Self::Reset => "the session was reset",
+            Self::Recall => "a question needed room for what was recalled",
+            Self::Cold => "the provider's cache had expired",
+            Self::Withdrawn => "the last round's documents or recall were withdrawn",
         }
     }
 }

@@ -20,7 +20,13 @@ impl State {
         for (index, entry) in kept.iter().enumerate() {
             self.link(index, &entry.message, None)?;
         }
+        self.steps = kept.iter().rev().map(|entry| entry.step).find(|&step| step > 0).unwrap_or(0);
         self.history.truncate(to);
+        self.rewrites = self.rewrites.wrapping_add(1);
+        Arc::make_mut(&mut self.pins).retain(|&pin| pin < to);
+        Arc::make_mut(&mut self.extras).retain(|extra| extra.index < to);
+        let before_cut = self.after_withdrawn.iter().filter(|range| range.start < to);
+        self.after_withdrawn = before_cut.map(|range| range.start..range.end.min(to)).collect();
         self.lead.truncate(to);
         if to < self.served {
             self.served = to;
@@ -45,7 +51,7 @@ impl State {
         if to < self.window.kept {
             self.stale = Some(Cause::Rewind);
             if to <= self.window.start {
-                self.window = Arc::new(Window::default());
+                (self.window, self.pinned) = (Arc::new(Window::default()), Arc::default());
             }
         }
         Ok(())

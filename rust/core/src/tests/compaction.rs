@@ -4,7 +4,7 @@ use super::*;
 use crate::{Error, Part, Strategy};
 
 fn marks(high: f64, low: f64) -> impl FnOnce(&mut Settings) {
-    move |settings| (settings.high_watermark, settings.low_watermark) = (high, low)
+    move |settings| (settings.high_watermark, settings.low_watermark) = (Some(high), Some(low))
 }
 
 fn rounds_in(prompt: &Prompt) -> usize {

@@ -14,8 +14,8 @@ fn varied(seed: u64) -> Settings {
     settings.max_rounds = (rng.u8(..4) == 0).then(|| rng.u32(1..6));
     settings.slots = vec![SlotSpec { name: "amount".into(), pattern: Some(r"\d{5}".into()), ..SlotSpec::default() }];
     if rng.bool() {
-        settings.high_watermark = 0.3 + 0.7 * rng.f64();
-        settings.low_watermark = settings.high_watermark * (0.2 + 0.8 * rng.f64());
+        let high = 0.3 + 0.7 * rng.f64();
+        (settings.high_watermark, settings.low_watermark) = (Some(high), Some(high * (0.2 + 0.8 * rng.f64())));
     }
     settings
 }

@@ -60,8 +60,8 @@ fn an_unchanged_session_gives_the_same_prompt_and_writes_nothing() {
 fn settings_out_of_range_are_refused_by_name() {
     let changes: [(&str, fn(&mut Settings)); 4] = [
         ("budget", |settings| settings.budget = 0),
-        ("high_watermark", |settings| settings.high_watermark = f64::NAN),
-        ("low_watermark", |settings| (settings.high_watermark, settings.low_watermark) = (0.5, 0.6)),
+        ("high_watermark", |settings| settings.high_watermark = Some(f64::NAN)),
+        ("low_watermark", |settings| (settings.high_watermark, settings.low_watermark) = (Some(0.5), Some(0.6))),
         ("max_rounds", |settings| settings.max_rounds = Some(0)),
     ];
     for (name, change) in changes {

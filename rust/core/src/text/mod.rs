@@ -19,28 +19,22 @@ mod words;
 use std::borrow::Cow;
 use std::fmt::Write;
 
-use serde::{Deserialize, Serialize};
-
 pub use chars::{fold, hash, is_line_break, is_spelled, is_unspaced, narrow, pair, units};
 pub use clauses::{Clause, clauses, quotable, sentences};
 pub use language::Language;
 pub use lexicon::{Cues, Sense, numerals, phrase};
 pub use negation::{denied, dismisses, is_open_question, is_yes_or_no, names_nothing, read};
-pub use terms::terms;
+pub use terms::{Term, terms};
 pub use words::{Word, WordKind, cues_of, words};
 
 /// Counts tokens with the model's tokenizer, which costs far more than anything else here.
 pub type Count<'a> = &'a dyn Fn(&str) -> usize;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Speaker {
-    #[serde(rename = "u")]
     User,
-    #[serde(rename = "a")]
     Assistant,
-    #[serde(rename = "t")]
     Tool,
-    #[serde(rename = "s")]
     System,
 }
 

@@ -72,7 +72,10 @@ impl Draft {
 #[derive(Arbitrary, Debug)]
 enum Call {
     Add(Draft),
+    Pin(Draft),
+    Unpin(u8),
     Prompt,
+    Documents(Vec<Text>),
     /// A prompt, and a summarizer's answer if it is asked.
     Summarized(Text),
     Rewind(u8),
@@ -87,11 +90,19 @@ fuzz_target!(|input: (bool, Vec<Call>)| {
         let before = session.context.prompt().unwrap();
         let done = match call {
             Call::Add(draft) => session.update(|next| next.add(draft.message().as_slice()).map(drop)),
+            Call::Pin(draft) => session.update(|next| next.add_pinned(draft.message().as_slice()).map(drop)),
+            Call::Unpin(index) => session.update(|next| next.unpin(usize::from(*index % 16)).map(drop)),
+            Call::Documents(texts) => {
+                let texts: Vec<_> = texts.iter().map(Text::spell).collect();
+                let documents: Vec<_> = texts.iter().map(String::as_str).collect();
+                session
+                    .update(|next| next.serve(&Serving { documents: Some(&documents), ..Serving::default() }).map(drop))
+            }
             Call::Prompt => session.update(|next| next.serve(&Serving::default()).map(drop)),
             Call::Summarized(text) => session
                 .update(|next| next.serve(&Serving { summarizes: true, ..Serving::default() }))
                 .and_then(|response| {
-                    response.summary_request.map_or(Ok(()), |plan| {
+                    response.summary_requests.first().copied().map_or(Ok(()), |plan| {
                         session.update(|next| next.summarized(plan, Some(&text.spell())).map(drop))
                     })
                 }),

@@ -30,8 +30,10 @@ fn play(session: &mut Session, turn: usize) -> Result<()> {
     let call =
         json!({"role": "assistant", "tool_calls": [{"id": "1", "function": {"name": "find", "arguments": "{}"}}]});
     session.update(|draft| draft.add(&[question]))?;
-    let plan =
-        session.update(|draft| draft.serve(&Serving { summarizes: true, ..Serving::default() }))?.summary_request;
+    let plan = session
+        .update(|draft| draft.serve(&Serving { summarizes: true, ..Serving::default() }))?
+        .summary_requests
+        .pop();
     plan.map(|plan| session.update(|draft| draft.summarized(plan, Some("An order is late.")))).transpose()?;
     session.update(|draft| draft.add(&[call.try_into()?, Message::result("1", &"late ".repeat(turn % 3 * 20))]))?;
     if turn % 5 == 4 {

@@ -1,0 +1,151 @@
+//! Tells a harness's output from a person's words, when both come as user messages.
+//!
+//! Taking a person for a machine would lose what they said, so the reply before must have asked for something to be
+//! run, and the message must look like output. When in doubt, it is the person.
+
+/// The words of which a harness makes its label or tag, as in `Observation:`, `<returncode>` and `EXECUTION RESULT`.
+const LABELS: [&str; 15] = [
+    "observation",
+    "output",
+    "result",
+    "return",
+    "exit",
+    "tool",
+    "stdout",
+    "stderr",
+    "error",
+    "execution",
+    "response",
+    "function",
+    "command",
+    "terminal",
+    "warning",
+];
+const LONGEST_LABEL: usize = 48;
+/// Only this many bytes are looked at to tell prose from output.
+const SAMPLE: usize = 400;
+
+/// Whether a user message with this `text` is the result of what the assistant's `reply` before it asked for.
+pub fn is_observation(text: &str, reply: &str) -> bool {
+    let (text, reply) = (text.trim(), reply.trim_end());
+    let label = label(text);
+    if label.as_deref().is_some_and(|label| ["observation", "tool_response", "tool_result"].contains(&label)) {
+        return true;
+    }
+    if text.ends_with(['?', '？']) {
+        return false;
+    }
+    if label.is_some_and(|label| LABELS.iter().any(|word| label.contains(word))) {
+        return action(reply).is_some();
+    }
+    let ends_in_call = reply.ends_with("```") || reply.ends_with('>') && tagged(reply).is_some() || is_json(reply);
+    ends_in_call && !is_prose(text) || declared(reply).is_some() && !text.is_empty()
+}
+
+/// The part of a reply that asks for something to be run, and the text before it.
+pub fn action(reply: &str) -> Option<(&str, &str)> {
+    let fenced = || {
+        let opening = reply[..reply.rfind("```")?].rfind("```")?;
+        let body = reply[opening + 3..].rsplit_once("```")?.0;
+        // The first line of a block names its language.
+        Some((opening, body.split_once('\n').map_or(body, |(_, code)| code)))
+    };
+    let from = |start: usize| (start, &reply[start..]);
+    let whole = is_json(reply).then(|| from(0));
+    let (start, action) =
+        whole.or_else(|| tagged(reply).map(from)).or_else(fenced).or_else(|| declared(reply).map(from))?;
+    Some((action.trim(), &reply[..start]))
+}
+
+fn is_json(reply: &str) -> bool {
+    reply.trim_start().starts_with('{') && reply.trim_end().ends_with('}')
+}
+
+/// Where the element begins that a reply ends with, such as `<execute>…</execute>`.
+fn tagged(reply: &str) -> Option<usize> {
+    let (before, name) = reply.trim_end().strip_suffix('>')?.rsplit_once("</")?;
+    before.rfind(&format!("<{name}")).filter(|_| (1..LONGEST_LABEL).contains(&name.len()))
+}
+
+/// Where the `Action:` line of a reply in the ReAct style begins, if that and its input are the reply's last lines.
+fn declared(reply: &str) -> Option<usize> {
+    let is_action = |line: &&str| {
+        line.strip_prefix("Action").is_some_and(|rest| {
+            rest.trim_start_matches([' ', '0', '1', '2', '3', '4', '5', '6', '7', '8', '9']).starts_with(':')
+        })
+    };
+    let line = reply.lines().rev().take(2).find(is_action)?;
+    reply.rfind(line).filter(|&start| reply[..start].contains("Thought") || reply[start..].contains(['[', '(', '\n']))
+}
+
+/// The label or the tag that a text opens with, in lower case and without its number.
+fn label(text: &str) -> Option<String> {
+    let head = &text[..text.floor_char_boundary(LONGEST_LABEL)];
+    let label = match head.strip_prefix(['<', '[']) {
+        Some(tag) => tag.split(['>', ']', ' ', ':']).next()?,
+        None => head.split_once([':', '['])?.0,
+    };
+    let is_short = label.split_whitespace().count() <= 4;
+    is_short.then(|| label.trim_end_matches(|c: char| c == ' ' || c.is_ascii_digit()).to_lowercase())
+}
+
+/// Whether most of a text's beginning, or all of its last line, is ordinary words.
+fn is_prose(text: &str) -> bool {
+    let is_word = |word: &&str| {
+        let bare = word.trim_matches(|c: char| !c.is_alphanumeric() && !"/_=<>{}[]$#".contains(c));
+        !bare.is_ascii() || bare.bytes().all(|byte| byte.is_ascii_alphabetic() || byte == b'\'')
+    };
+    let share = |text: &str| {
+        let words: Vec<_> = text.split_whitespace().collect();
+        (words.iter().copied().filter(is_word).count(), words.len())
+    };
+    let (sample, last) = (&text[..text.floor_char_boundary(SAMPLE)], text.lines().last().unwrap_or_default());
+    let ((words, all), (last_words, last_all)) = (share(sample), share(last));
+    // A person who pastes output mostly adds a sentence of their own after it.
+    let adds_sentence = last_all >= 3 && last_words == last_all && last.ends_with(['.', '!', '。']);
+    let lines = sample.lines().count();
+    adds_sentence || words * 2 >= all && (lines <= 2 || all >= 6 * lines && words * 4 >= all * 3)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const RUNS: &str = "THOUGHT: I will look.\n\n```bash\nls src\n```";
+
+    #[test]
+    fn the_output_of_common_harnesses_is_an_observation() {
+        let cases = [
+            ("<returncode>0</returncode>\n<output>\n</output>", RUNS),
+            ("Observation 2: The tower was built in 1889.", "I should look that up."),
+            ("The tower was built in 1889.", "Thought: I need the year.\nAction: Search[Eiffel Tower]"),
+            ("exitcode: 0 (execution succeeded)\nCode output: 4", "```python\nprint(2 + 2)\n```\nRun this."),
+            (
+                "EXECUTION RESULT of [execute_bash]:\nok",
+                "<function=execute_bash>\n<parameter=command>ls</parameter>\n</function>",
+            ),
+            ("main.py\nutil.py\nREADME.md\n(Current directory: /repo)\nbash-$", RUNS),
+            ("{\"temperature\": 21}", "{\"tool\": \"weather\", \"city\": \"Oslo\"}"),
+            ("", RUNS),
+        ];
+        assert_eq!(cases.iter().find(|(text, reply)| !is_observation(text, reply)), None);
+    }
+
+    #[test]
+    fn a_person_is_no_observation_whatever_the_reply_was() {
+        let cases = [
+            ("continue", RUNS),
+            ("Don't touch the migrations, and use utils.py instead.", RUNS),
+            ("不要改数据库", RUNS),
+            ("Error: no such file. What did I do wrong?", RUNS),
+            (
+                "Traceback (most recent call last):\n  File \"a.py\", line 1\nKeyError: 'x'\nI never want that key used.",
+                RUNS,
+            ),
+            ("Result: I take the red one", "Which colour would you like?"),
+            ("A123", "What is your order number?"),
+            ("Sounds good", "Here is the plan.\nAction: call the bank"),
+        ];
+        assert_eq!(cases.iter().find(|(text, reply)| is_observation(text, reply)), None);
+    }
+}

@@ -1,0 +1,150 @@
+//! Reads from a result whether its step failed, and the line that says most about it.
+
+use std::sync::LazyLock;
+
+use regex::Regex;
+
+use super::names::{is_file, names};
+use super::one_line;
+
+/// The bytes that are quoted of a failure, and of any other result.
+const FAILURE_BYTES: usize = 160;
+const RESULT_BYTES: usize = 80;
+/// How many names stand for a masked result.
+const NAMES_SHOWN: usize = 6;
+/// Exit codes and errors are looked for in this many bytes at each end of a result.
+const END_BYTES: usize = 2000;
+
+fn compiled(pattern: &str) -> Option<Regex> {
+    Regex::new(pattern).ok()
+}
+
+static EXIT_CODE: LazyLock<Option<Regex>> =
+    LazyLock::new(|| compiled(r#"(?i-u)(?:return|exit)[ _]?(?:code|status)["'>:= ]+(-?[0-9]+)"#));
+/// A result that is an error as a whole, or that has the report of a crash or of failed tests.
+static FAILED: LazyLock<Option<Regex>> = LazyLock::new(|| {
+    compiled(
+        r#"(?-u)\A\W*(?i:(?:observation\W+)?(?:error|exception|fatal|failed|failure))\b|Traceback \(most|(?m:^FAILED\b)|command not found"#,
+    )
+});
+static CAUSE: LazyLock<Option<Regex>> = LazyLock::new(|| {
+    compiled(
+        r"(?-u)(?:Error|Exception)\b|(?i:\berror\b|\bfatal\b|\bpanicked\b|not found|no such|denied|timed out|\bFAIL)",
+    )
+});
+
+pub struct Outcome {
+    pub failed: bool,
+    /// The line that names the failure. For a success, the result if it is short, or else its first or last line.
+    pub line: String,
+}
+
+impl Outcome {
+    pub fn of(result: &str) -> Self {
+        let head = &result[..result.floor_char_boundary(END_BYTES)];
+        let tail = &result[result.ceil_char_boundary(result.len().saturating_sub(END_BYTES))..];
+        let is_in =
+            |pattern: &Option<Regex>, text: &str| pattern.as_ref().is_some_and(|pattern| pattern.is_match(text));
+        // A harness puts the code on the first or the last line. Anywhere else it is the content of a file.
+        let edges = head.lines().take(1).chain(tail.lines().rev().take(2));
+        let code = edges.filter_map(|line| EXIT_CODE.as_ref()?.captures(line)).next().map(|found| found[1].to_owned());
+        let mut lines = tail.lines().map(str::trim).filter(|line| is_content(line));
+        let failed = match &code {
+            Some(code) if code != "0" => true,
+            // A pipe hides the code of the command that failed.
+            Some(_) => tail.contains("Traceback (most") || tail.contains("\nFAILED"),
+            None => is_in(&FAILED, head) && !head.contains("\"error\": null") || tail.contains("Traceback (most"),
+        };
+        if !failed {
+            // Output ends in its verdict, and an answer in prose or data begins with it.
+            let line = if code.is_some() {
+                lines.next_back()
+            } else {
+                head.lines().map(str::trim).find(|line| is_content(line))
+            };
+            return Self { failed, line: one_line(line.unwrap_or_default(), RESULT_BYTES) };
+        }
+        let named = lines.clone().rfind(|line| line.contains("Error") || line.contains("Exception"));
+        let line = named.or_else(|| lines.clone().rfind(|line| is_in(&CAUSE, line))).or(lines.next_back());
+        let silent = || code.map(|code| format!("exit code {code}")).unwrap_or_default();
+        Self { failed, line: line.map_or_else(silent, |line| one_line(line, FAILURE_BYTES)) }
+    }
+}
+
+/// Whether a line is more than a rule, a fence or the harness's own framing.
+fn is_content(line: &str) -> bool {
+    let is_tag = line.starts_with('<') && line.ends_with('>') && !line.contains(' ');
+    let is_code = line.len() < 60 && EXIT_CODE.as_ref().is_some_and(|pattern| pattern.is_match(line));
+    line.contains(char::is_alphanumeric)
+        && !is_tag
+        && !is_code
+        && !line.starts_with("```")
+        && !line.ends_with([':', '$'])
+}
+
+/// The names of a result, each once and with how much it stands out there.
+pub fn weighed_names(result: &str) -> Vec<(&str, u32)> {
+    let mut places = rustc_hash::FxHashMap::<&str, usize>::default();
+    let mut found: Vec<(&str, u32)> = Vec::new();
+    for (at, name) in names(result) {
+        let (before, after) = (&result[..at], &result[at + name.len()..]);
+        // The key of a JSON object is the tool's own vocabulary, and its value is what the agent asked for.
+        if after.starts_with("\":") {
+            continue;
+        }
+        let is_defined = ["def ", "class ", "fn ", "function ", "func ", "struct ", "import ", "\""]
+            .iter()
+            .any(|word| before.ends_with(word));
+        let place = *places.entry(name).or_insert(found.len());
+        if place == found.len() {
+            found.push((name, 0));
+        }
+        found[place].1 = (found[place].1 + if is_defined || is_file(name) { 3 } else { 1 }).min(6);
+    }
+    found
+}
+
+/// What stands for a masked result beside its mark: how it failed, and the names in it that the prompt should keep.
+///
+/// A name that `is_shown` elsewhere in the prompt is left out.
+pub fn gist(result: &str, is_shown: impl Fn(&str) -> bool) -> String {
+    let Outcome { failed, line } = Outcome::of(result);
+    let mut names = weighed_names(result);
+    names.retain(|(name, _)| !is_shown(name) && !(failed && line.contains(name)));
+    names.sort_by_key(|&(_, weight)| std::cmp::Reverse(weight));
+    // The gist of a short result must still be much shorter than it is.
+    let names: Vec<_> = names.iter().take(NAMES_SHOWN.min(result.len() / 400)).map(|(name, _)| *name).collect();
+    let failure = failed.then(|| format!("; it failed: {line}"));
+    failure.into_iter().chain((!names.is_empty()).then(|| format!("; it names {}", names.join(", ")))).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_failure_is_named_by_the_line_that_gives_its_cause() {
+        let cases = [
+            (
+                "<returncode>1</returncode>\n<output>\nTraceback (most recent call last):\n  File \"a.py\"\nKeyError: 'x'\n</output>",
+                true,
+                "KeyError: 'x'",
+            ),
+            ("<returncode>1</returncode>\n<output>\n</output>", true, "exit code 1"),
+            (
+                "make: *** No rule to make target 'all'.\n[exit code: 2]",
+                true,
+                "make: *** No rule to make target 'all'.",
+            ),
+            ("Error: flight HAT001 not available", true, "Error: flight HAT001 not available"),
+            ("{\"error\": \"timeout\"}", true, "{\"error\": \"timeout\"}"),
+            ("<returncode>0</returncode>\n<output>\nraise ValueError()\n3 passed\n</output>", false, "3 passed"),
+            ("def handle_error():\n    raise ValueError('x')", false, "raise ValueError('x')"),
+            ("{\"error\": null}", false, "{\"error\": null}"),
+        ];
+        for (result, failed, line) in cases {
+            let outcome = Outcome::of(result);
+            assert_eq!((outcome.failed, &*outcome.line), (failed, line));
+        }
+    }
+}
