@@ -16,7 +16,7 @@ class Turns(list[dict[str, Any]]):
     Attributes:
         earlier: The summary of what came before them. It is context, and stays in the prompt by itself.
         max_tokens: The most tokens that the new summary may have.
-        task: What an agent was asked to do, or "". It says what matters in the turns, and stays in the prompt by itself.
+        task: What an agent was asked to do, or "". It says what matters in the turns, and need not be repeated.
     """
 
     def __init__(

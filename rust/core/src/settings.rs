@@ -175,10 +175,7 @@ impl Settings {
             room,
             high: mark(self.watermarks().0),
             low: mark(self.watermarks().1),
-            summary: layered(
-                self.summary_tokens
-                    .unwrap_or((room * crate::recall::knob("SUM", 58.0) as usize / 100).min(500 + room / 4)),
-            ),
+            summary: layered(self.summary_tokens.unwrap_or((room * 62 / 100).min(500 + room / 4))),
             slots: if self.strategy == Strategy::Window { 0 } else { self.slot_tokens.unwrap_or((room / 10).max(48)) },
             recall: layered(self.recall_tokens.unwrap_or(room / 2)),
             result: layered(self.tool_result_tokens.unwrap_or(room / 4)),

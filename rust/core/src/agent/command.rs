@@ -13,9 +13,9 @@ use crate::message::Json;
 /// The bytes that are quoted of a command, and of one of several arguments.
 const COMMAND_BYTES: usize = 140;
 const ARGUMENT_BYTES: usize = 60;
-const CHANGING: [&str; 13] = [
-    "write", "edit", "create", "replace", "patch", "insert", "delete", "remove", "update", "append", "move", "rename",
-    "save",
+const CHANGING: [&str; 19] = [
+    "book", "cancel", "send", "submit", "deploy", "commit", "write", "edit", "create", "replace", "patch", "insert",
+    "delete", "remove", "update", "append", "move", "rename", "save",
 ];
 const READING: [&str; 12] = ["read", "view", "open", "cat", "head", "tail", "less", "nl", "sed", "grep", "rg", "awk"];
 
@@ -33,6 +33,8 @@ pub struct Command {
     pub line: String,
     pub read: Vec<String>,
     pub changed: Vec<String>,
+    /// Whether it changes something, which need not be a file.
+    pub changes: bool,
     /// All its text, without JSON's escapes.
     pub body: String,
 }
@@ -64,10 +66,16 @@ impl Command {
         let is_path = |(key, value): &&(String, String)| {
             (key.contains("path") || key.contains("file")) && !value.contains([' ', '\n'])
         };
+        let is_meant = |verbs: &[&str]| {
+            verb.split(|c: char| !c.is_alphabetic()).any(|part| verbs.iter().any(|word| part.starts_with(word)))
+        };
         let paths = |verbs: &[&str]| {
-            let is_meant =
-                verbs.iter().any(|word| verb.split(|c: char| !c.is_alphabetic()).any(|part| part.starts_with(word)));
-            fields.iter().filter(is_path).filter(|_| is_meant).map(|(_, path)| one_line(path, COMMAND_BYTES)).collect()
+            fields
+                .iter()
+                .filter(is_path)
+                .filter(|_| is_meant(verbs))
+                .map(|(_, path)| one_line(path, COMMAND_BYTES))
+                .collect()
         };
         let listed: Vec<_> =
             fields.iter().map(|(key, value)| format!("{key}={}", one_line(value, ARGUMENT_BYTES))).collect();
@@ -75,6 +83,7 @@ impl Command {
             line: format!("{tool}({})", one_line(&listed.join(", "), COMMAND_BYTES)),
             read: paths(&READING[..3]),
             changed: paths(&CHANGING),
+            changes: is_meant(&CHANGING),
             body: fields.iter().map(|(_, value)| value.as_str()).collect::<Vec<_>>().join("\n"),
         }
     }
@@ -116,7 +125,13 @@ impl Command {
         if !scripts.is_empty() && !line.ends_with('…') {
             line.push_str(" …");
         }
-        Self { line, read: distinct(read), changed: distinct(changed), body: text.to_owned() }
+        Self {
+            line,
+            changes: !changed.is_empty(),
+            read: distinct(read),
+            changed: distinct(changed),
+            body: text.to_owned(),
+        }
     }
 }
 

@@ -244,15 +244,15 @@ impl Ledger {
 
 impl Line {
     fn new(step: &Step, command: &Command) -> Self {
-        let Outcome { failed, line } = Outcome::of(step.result);
+        let Outcome { failed, line, is_all } = Outcome::of(step.result);
         let outcome = match () {
             () if failed => format!("failed: {line}"),
             () if !command.changed.is_empty() => format!("changed {}", command.changed.join(", ")),
             // A line from a file that was only looked at says nothing of the rest of it.
-            () if line.is_empty() || !command.read.is_empty() => "ok".into(),
+            () if line.is_empty() || !command.read.is_empty() && !is_all => "ok".into(),
             () => line,
         };
-        let (index, number, changes) = (step.index, step.number, !command.changed.is_empty());
+        let (index, number, changes) = (step.index, step.number, command.changes && !failed);
         Self { index, number, command: command.line.clone(), outcome, failed, changes, names: Vec::new() }
     }
 

@@ -18,7 +18,8 @@ pub fn names(text: &str) -> impl Iterator<Item = (usize, &str)> {
         let rest = run.trim_start_matches(['.', '-', '@']);
         let rest = if rest.len() < run.len() { rest.trim_start_matches('/') } else { rest };
         let name = rest.trim_end_matches(['.', '-', '/', '@']);
-        is_name(name).then_some((end - rest.len(), name))
+        // A closing tag is no path.
+        (is_name(name) && !text[..start].ends_with('<')).then_some((end - rest.len(), name))
     })
 }
 

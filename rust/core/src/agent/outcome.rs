@@ -6,6 +6,7 @@ use regex::Regex;
 
 use super::names::{is_file, names};
 use super::one_line;
+use crate::message::Json;
 
 /// The bytes that are quoted of a failure, and of any other result.
 const FAILURE_BYTES: usize = 160;
@@ -24,7 +25,7 @@ static EXIT_CODE: LazyLock<Option<Regex>> =
 /// A result that is an error as a whole, or that has the report of a crash or of failed tests.
 static FAILED: LazyLock<Option<Regex>> = LazyLock::new(|| {
     compiled(
-        r#"(?-u)\A\W*(?i:(?:observation\W+)?(?:error|exception|fatal|failed|failure))\b|Traceback \(most|(?m:^FAILED\b)|command not found"#,
+        r#"(?-u)\A[[:punct:][:space:]]*(?i:(?:observation[0-9: ]+)?(?:error|exception|fatal|failed|failure))\b|Traceback \(most|(?m:^FAILED\b)|command not found"#,
     )
 });
 static CAUSE: LazyLock<Option<Regex>> = LazyLock::new(|| {
@@ -35,8 +36,10 @@ static CAUSE: LazyLock<Option<Regex>> = LazyLock::new(|| {
 
 pub struct Outcome {
     pub failed: bool,
-    /// The line that names the failure. For a success, the result if it is short, or else its first or last line.
+    /// The line that names the failure. For a success, the first or the last line, or the fields of a JSON object.
     pub line: String,
+    /// Whether that line is all of the result.
+    pub is_all: bool,
 }
 
 impl Outcome {
@@ -55,20 +58,40 @@ impl Outcome {
             Some(_) => tail.contains("Traceback (most") || tail.contains("\nFAILED"),
             None => is_in(&FAILED, head) && !head.contains("\"error\": null") || tail.contains("Traceback (most"),
         };
+        let is_all = result.len() <= END_BYTES && lines.clone().count() <= 1;
         if !failed {
+            if let Some(line) = fields(result) {
+                return Self { failed, line, is_all };
+            }
             // Output ends in its verdict, and an answer in prose or data begins with it.
             let line = if code.is_some() {
                 lines.next_back()
             } else {
                 head.lines().map(str::trim).find(|line| is_content(line))
             };
-            return Self { failed, line: one_line(line.unwrap_or_default(), RESULT_BYTES) };
+            return Self { failed, line: one_line(line.unwrap_or_default(), RESULT_BYTES), is_all };
         }
         let named = lines.clone().rfind(|line| line.contains("Error") || line.contains("Exception"));
         let line = named.or_else(|| lines.clone().rfind(|line| is_in(&CAUSE, line))).or(lines.next_back());
         let silent = || code.map(|code| format!("exit code {code}")).unwrap_or_default();
-        Self { failed, line: line.map_or_else(silent, |line| one_line(line, FAILURE_BYTES)) }
+        Self { failed, is_all, line: line.map_or_else(silent, |line| one_line(line, FAILURE_BYTES)) }
     }
+}
+
+/// The plain fields of a JSON object as `key: value`, or those of the first item of a list.
+fn fields(result: &str) -> Option<String> {
+    let json = result.trim_start().starts_with(['{', '[']).then(|| serde_json::from_str::<Json>(result).ok())??;
+    let mut first = &json;
+    while let Some(item) = first.get(0) {
+        first = item;
+    }
+    let plain =
+        first.as_object()?.iter().filter(|(_, value)| !(value.is_object() || value.is_array() || value.is_null()));
+    let plain: Vec<_> = plain
+        .map(|(key, value)| format!("{key}: {}", value.as_str().map_or_else(|| value.to_string(), Into::into)))
+        .collect();
+    let count = json.as_array().map(|items| format!("{} items, the first with ", items.len())).unwrap_or_default();
+    (!plain.is_empty()).then(|| one_line(&(count + &plain.join(", ")), FAILURE_BYTES))
 }
 
 /// Whether a line is more than a rule, a fence or the harness's own framing.
@@ -108,7 +131,7 @@ pub fn weighed_names(result: &str) -> Vec<(&str, u32)> {
 ///
 /// A name that `is_shown` elsewhere in the prompt is left out.
 pub fn gist(result: &str, is_shown: impl Fn(&str) -> bool) -> String {
-    let Outcome { failed, line } = Outcome::of(result);
+    let Outcome { failed, line, .. } = Outcome::of(result);
     let mut names = weighed_names(result);
     names.retain(|(name, _)| !is_shown(name) && !(failed && line.contains(name)));
     names.sort_by_key(|&(_, weight)| std::cmp::Reverse(weight));
@@ -139,8 +162,9 @@ mod tests {
             ("Error: flight HAT001 not available", true, "Error: flight HAT001 not available"),
             ("{\"error\": \"timeout\"}", true, "{\"error\": \"timeout\"}"),
             ("<returncode>0</returncode>\n<output>\nraise ValueError()\n3 passed\n</output>", false, "3 passed"),
-            ("def handle_error():\n    raise ValueError('x')", false, "raise ValueError('x')"),
-            ("{\"error\": null}", false, "{\"error\": null}"),
+            ("def handle_error(x): pass\nraise ValueError('x')", false, "def handle_error(x): pass"),
+            ("{\"error\": null, \"status\": \"sent\", \"items\": []}", false, "status: sent"),
+            ("[{\"id\": 7}, {\"id\": 8}]", false, "2 items, the first with id: 7"),
         ];
         for (result, failed, line) in cases {
             let outcome = Outcome::of(result);

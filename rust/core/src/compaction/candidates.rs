@@ -9,7 +9,6 @@ use crate::engine::Engine;
 use crate::error::Result;
 use crate::message::{REASONING_FIELDS, Role, call_arguments};
 use crate::prompt::markers;
-use crate::recall::knob;
 use crate::settings::Strategy;
 use crate::state::{Entry, State};
 
@@ -159,7 +158,7 @@ impl Compactor<'_> {
     /// of what the window may have. An agent needs its last few results more than its oldest reasoning.
     fn first_result_shown(&self, found: &Candidates) -> Result<usize> {
         let apart = found.apart_from_turns(self, found.at(found.last))?;
-        let mut left = (self.limits.low.saturating_sub(apart) as f32 * knob("FRESH", 0.6)) as usize;
+        let mut left = self.limits.low.saturating_sub(apart) * 3 / 5;
         let oldest = self.state.window.masked.max(self.state.start());
         for index in (oldest..self.state.len()).rev() {
             let Some(rest) = left.checked_sub(self.cost(index, 0)?) else { return Ok(found.masked.min(index + 1)) };

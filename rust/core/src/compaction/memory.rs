@@ -10,7 +10,6 @@ use crate::digest::{Digest, is_bare_reply};
 use crate::error::Result;
 use crate::message::{Role, call_arguments, call_name};
 use crate::prompt::markers::{LEDGER, STATEMENTS, SUMMARY};
-use crate::recall::knob;
 use crate::settings::Limits;
 use crate::state::{Entry, Memory, Section};
 use crate::text::Passage;
@@ -19,11 +18,15 @@ use crate::text::Passage;
 pub const SHORT_TURN: usize = 150;
 /// The statements may take a tenth of the room, and at least this many tokens if the memory has twice as many.
 const STATEMENT_TOKENS: usize = 240;
+/// A memory of no more tokens keeps only the statements that are certain to be standing ones.
+const SMALL_MEMORY: usize = 400;
+/// The least of the room that the memory has by default, however long the turns are.
+const LONG_TURN_PERCENT: usize = 22;
 
 /// The memory's limit when none is set. Short turns are dense with values, so quoting the best of many is worth more
 /// than a few recent ones. Of long turns a summary can hold little, and the room does more for the window and recall.
 pub fn share(limits: &Limits, turn: usize) -> usize {
-    let for_long_turns = (limits.room * knob("LONGSUM", 22.0) as usize / 100).min(limits.summary);
+    let for_long_turns = (limits.room * LONG_TURN_PERCENT / 100).min(limits.summary);
     if turn <= SHORT_TURN { limits.summary } else { for_long_turns.max(limits.summary * SHORT_TURN / turn) }
 }
 
@@ -85,7 +88,7 @@ impl Compactor<'_> {
         let count = |text: &str| self.count(text);
         let for_statements = (self.limits.room / 10).max(STATEMENT_TOKENS).min(limit / 2);
         // In a small memory the summary needs the room, and it keeps the values of a doubtful statement too.
-        let for_doubtful = (for_statements / 2).min(limit.saturating_sub(knob("DOUBT", 300.0) as usize) / 3);
+        let for_doubtful = (for_statements / 2).min(limit.saturating_sub(SMALL_MEMORY) / 3);
         let statements = old.statements.merged(&passages, for_statements, for_doubtful, &count);
         let is_stated = |passage: &Passage| {
             let own = statements.kept.iter().filter(|statement| statement.index == passage.index);

@@ -21,7 +21,6 @@ use rustc_hash::FxHashMap;
 use crate::engine::Engine;
 use crate::error::Result;
 use crate::prompt::{Preamble, View};
-use crate::recall::knob;
 use crate::settings::{Limits, Strategy};
 use crate::state::{Cause, Entry, Event, State, Window};
 use candidates::{Boundaries, Candidates};
@@ -56,17 +55,13 @@ impl<'a> Compactor<'a> {
         let (settings, mut limits) = (&engine.settings, preamble.limits);
         let turn = typical_turn(state)?;
         if settings.high_watermark.or(settings.low_watermark).is_none() {
-            let deepest = preamble.tokens
-                + (limits.room as f64 * if cause == Cause::Cold { knob("COLD", 0.45).into() } else { DEEPEST })
-                    as usize;
-            let roomy = if cause == Cause::Cold {
-                0
-            } else {
-                limits.budget.saturating_sub(knob("TURNS", TURNS_BETWEEN as f32) as usize * turn)
+            let deepest = preamble.tokens + (limits.room as f64 * DEEPEST) as usize;
+            limits.low = match cause {
+                Cause::Cold => deepest,
+                // Where a few turns fill the budget, a deeper compaction would only take what little is remembered.
+                _ if limits.room < 2 * TURNS_BETWEEN * memory::SHORT_TURN => limits.low,
+                _ => limits.budget.saturating_sub(TURNS_BETWEEN * turn).clamp(deepest, limits.low),
             };
-            // Where a few turns fill the budget, a deeper compaction would only take what little is remembered.
-            let is_small = limits.room < 2 * TURNS_BETWEEN * memory::SHORT_TURN && cause != Cause::Cold;
-            limits.low = if is_small { limits.low } else { roomy.clamp(deepest, limits.low) };
         }
         if settings.summary_tokens.is_none() {
             limits.summary = memory::share(&limits, turn);

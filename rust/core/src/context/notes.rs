@@ -8,7 +8,7 @@ use crate::error::Result;
 use crate::extract::refers_back;
 use crate::message::Role;
 use crate::prompt::{markers, mask_of};
-use crate::recall::{Index, Intent, Query, Quotation, Scope, knob, quote};
+use crate::recall::{Index, Intent, Query, Quotation, Scope, quote};
 use crate::settings::Limits;
 use crate::slots::Status;
 use crate::state::{Event, Extra, Note};
@@ -18,7 +18,7 @@ use crate::text::is_question;
 const HITS: usize = 24;
 const SHORT_LINE: usize = 16;
 /// A question that is not plainly about the past may recall as much as this many turns have.
-const TURNS_RECALLED: usize = 4;
+const TURNS_RECALLED: usize = 6;
 /// About what a note's tags and title take.
 pub(super) const NOTE_FRAME: usize = 24;
 
@@ -101,9 +101,7 @@ impl Context {
         let (first, query) = self.query(target)?;
         let wanted = match query.intent {
             Intent::Past | Intent::Named => limits.recall,
-            Intent::Question => {
-                (knob("QT", TURNS_RECALLED as f32) as usize * typical_turn(state)?).max(lasting_recall(limits))
-            }
+            Intent::Question => (TURNS_RECALLED * typical_turn(state)?).max(lasting_recall(limits)),
             Intent::Passing | Intent::Step => lasting_recall(limits),
         };
         // A limit that the application set is for every turn.

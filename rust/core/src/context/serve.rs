@@ -135,7 +135,7 @@ impl Draft {
         }
         let free = limits.budget.saturating_sub(tokens + NOTE_FRAME);
         // An application that set a limit for recall has sized it against the watermarks itself.
-        if is_large && free < large.tokens * 3 / 4 && (engine.settings.recall_tokens.is_none() || free < large.tokens) {
+        if is_large && free < large.tokens * 7 / 8 && (engine.settings.recall_tokens.is_none() || free < large.tokens) {
             let outcome =
                 Compactor::new(&engine, &preamble, state, Cause::Recall)?.make_room(large.tokens + NOTE_FRAME);
             if let Some(outcome) = outcome.ok().filter(|outcome| outcome.view.tokens + limits.room / 20 < tokens) {

@@ -7,7 +7,7 @@ use crate::state::Section;
 
 /// The name of the tool with which a model reads a whole result.
 pub const RESULT_TOOL: &str = "read_tool_result";
-pub const STATEMENTS: &str = "The user has said, and it still holds:";
+pub const STATEMENTS: &str = "Keep in mind what the user said:";
 pub const LEDGER: &str = "Steps taken so far:";
 pub const SUMMARY: &str = "Earlier in this conversation:";
 /// Stands in for a turn that a template demands and nobody took.

@@ -57,7 +57,7 @@ pub(super) struct Piece {
     pub length: u16,
     /// How many passages its message has, up to 255.
     pub siblings: u8,
-    pub by_user: bool,
+    pub speaker: Speaker,
     /// Whether its message ends with it, and in a question.
     pub asks: bool,
     /// Whether it only takes something back: "scratch that".
@@ -108,17 +108,17 @@ impl Index {
 
     /// Adds the next message.
     pub fn push(&mut self, passage: &Passage) {
-        let (message, spans, by_user) = (self.len() as u32, spans(&passage.text), passage.speaker == Speaker::User);
+        let (message, spans, speaker) = (self.len() as u32, spans(&passage.text), passage.speaker);
         let siblings = u8::try_from(spans.len()).unwrap_or(u8::MAX);
         for span in spans {
             let text = &passage.text[span.clone()];
             // A question often names the speaker, whose own words do not.
             let length = self.post([text, passage.name.unwrap_or_default()]);
             let asks = span.end == passage.text.len() && is_question(text.trim_end());
-            let is_terse = by_user && length <= TERSE && passage.text.len() <= SMALL;
+            let is_terse = speaker == Speaker::User && length <= TERSE && passage.text.len() <= SMALL;
             let retracts = is_terse && words(text).any(|word| word.cues.has(Cues::RETRACTION));
             let (start, bytes) = (span.start as u32, span.len() as u16);
-            self.pieces.push(Piece { message, start, bytes, length, siblings, by_user, asks, retracts });
+            self.pieces.push(Piece { message, start, bytes, length, siblings, speaker, asks, retracts });
             self.total_length += u64::from(length);
         }
     }

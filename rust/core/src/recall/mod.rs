@@ -13,7 +13,3 @@ pub use index::Index;
 pub use query::{Intent, Query};
 pub use quote::{Quotation, quote};
 pub use search::Scope;
-
-pub fn knob(name: &str, default: f32) -> f32 {
-    std::env::var(name).ok().and_then(|value| value.parse().ok()).unwrap_or(default)
-}

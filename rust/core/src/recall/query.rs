@@ -14,6 +14,34 @@ const AUXILIARIES: [&str; 17] = [
     "will", "would",
 ];
 
+/// Phrases that ask about the assistant's own earlier words. The list is model-written.
+const YOU_SAID: [&str; 24] = [
+    "did you",
+    "you said",
+    "you told",
+    "you gave",
+    "you wrote",
+    "you suggested",
+    "you recommended",
+    "you mentioned",
+    "you listed",
+    "you explained",
+    "you provided",
+    "your answer",
+    "your suggestion",
+    "你说",
+    "你之前",
+    "你刚才",
+    "你推荐",
+    "你给",
+    "hast du",
+    "haben sie",
+    "dijiste",
+    "recomendaste",
+    "tu as",
+    "教えてくれた",
+];
+
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Intent {
     /// Asks what was said or done, or is a word or two as typed into a search box.
@@ -30,6 +58,8 @@ pub enum Intent {
 
 pub struct Query {
     pub intent: Intent,
+    /// Whether it asks what the assistant said, as in "What did you recommend?"
+    pub(super) is_about_reply: bool,
     /// Each term once, in the order of the keys.
     pub(super) terms: Vec<Term>,
 }
@@ -51,13 +81,24 @@ impl Query {
         parts.iter().for_each(|part| terms(part, |term| all.push(term)));
         all.sort_unstable_by(|a, b| a.key.cmp(&b.key).then(b.weight.total_cmp(&a.weight)));
         all.dedup_by_key(|term| term.key);
-        Self { intent, terms: all }
+        Self {
+            intent,
+            is_about_reply: intent == Intent::Past && parts.iter().any(|part| is_about_reply(part)),
+            terms: all,
+        }
     }
 
     /// The weight that the query gives a term, or 0.
     pub(super) fn weight(&self, key: u32) -> f32 {
         self.terms.binary_search_by_key(&key, |term| term.key).map_or(0.0, |place| self.terms[place].weight)
     }
+}
+
+fn is_about_reply(text: &str) -> bool {
+    let lower = text.to_lowercase();
+    let is_word =
+        |&(at, found): &(usize, &str)| !found.is_ascii() || !lower[at + found.len()..].starts_with(char::is_alphabetic);
+    YOU_SAID.iter().any(|phrase| lower.match_indices(phrase).any(|found| is_word(&found)))
 }
 
 fn ends(text: &str) -> [&str; 2] {

@@ -61,8 +61,20 @@ pub fn quote<'a>(
                 .iter()
                 .map(|hit| Some(Hit { message: hit.message, span: span(hit)? }))
                 .collect::<Option<Vec<_>>>()?;
-            let tokens: usize =
-                hits.iter().map(|hit| count(&line(&passages[&hit.message], &[hit.span.clone()])) + 1).sum();
+            let cost = |hit: &Hit| {
+                // A line that is there already has its label, and may have the ends of this passage.
+                let mut others = chosen.iter().flatten().filter(|other| other.message == hit.message).peekable();
+                if others.peek().is_none() {
+                    return count(&line(&passages[&hit.message], std::slice::from_ref(&hit.span))) + 1;
+                }
+                let own = others.fold(hit.span.clone(), |own, other| match () {
+                    () if other.span.contains(&own.start) => other.span.end.min(own.end)..own.end,
+                    () if own.contains(&other.span.start) && other.span.end >= own.end => own.start..other.span.start,
+                    () => own,
+                });
+                count(&passages[&hit.message].text[own]) + 1
+            };
+            let tokens: usize = hits.iter().map(cost).sum();
             (tokens <= left + 1).then_some((hits, tokens))
         };
         // The "No." that the prompt has may answer another question, so a group is a repeat only as a whole.

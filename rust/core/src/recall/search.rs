@@ -7,8 +7,8 @@ use std::ops::Range;
 use rustc_hash::FxHashMap;
 
 use super::index::{Index, Posting};
-use super::knob;
 use super::query::{Intent, Query};
+use crate::text::Speaker;
 
 /// A search reads the rarest terms of a query, and the newest postings of each.
 const MOST_TERMS: usize = 32;
@@ -24,6 +24,10 @@ const K1: f32 = 1.2;
 const B: f32 = 0.4;
 /// The share of a passage's score that goes to each neighbour, by distance.
 const SHARES: [(isize, f32); 7] = [(-4, 0.15), (-3, 0.15), (-2, 0.3), (-1, 0.35), (2, 0.35), (3, 0.15), (4, 0.15)];
+/// The share of a long message's best score that goes to its other passages, and from a reply to the requests around it.
+const MESSAGE_SHARES: [(i32, f32); 3] = [(0, 0.3), (-1, 0.4), (1, 0.2)];
+/// Only a match with this share of the best score passes any of it on.
+const STRONG: f32 = 0.1;
 
 /// Some bytes of one message's text.
 #[derive(Clone, Debug, PartialEq)]
@@ -46,6 +50,8 @@ struct Search<'a> {
     index: &'a Index,
     scope: &'a Scope<'a>,
     intent: Intent,
+    /// Whose long messages are worth most.
+    favoured: Speaker,
     /// The query's terms that some passage has, heaviest first.
     known: Vec<Known>,
     /// The weight of all its terms.
@@ -107,7 +113,15 @@ impl<'a> Search<'a> {
         }
         known.sort_by(|a, b| b.weight.total_cmp(&a.weight));
         known.truncate(MOST_TERMS);
-        Self { index, scope, intent: query.intent, known, total, subject }
+        Self {
+            index,
+            scope,
+            intent: query.intent,
+            favoured: if query.is_about_reply { Speaker::Assistant } else { Speaker::User },
+            known,
+            total,
+            subject,
+        }
     }
 
     fn is_gone(&self, piece: usize) -> bool {
@@ -130,12 +144,11 @@ impl<'a> Search<'a> {
         let is_lookup = self.intent == Intent::Past
             && (1..=LOOKUP).contains(&whole)
             && matches.iter().any(|found| found.shared >= self.subject * 0.7);
-        let (near_from, own_share, reply_share) = (knob("NEAR", 0.3), knob("OWN", 0.5), knob("REPLY", 0.4));
         for &Match { piece, score, .. } in matches.iter().filter(|found| !is_lookup || found.score >= top * 0.3) {
             *scores.entry(piece).or_default() += score;
             let next = (1, if pieces[piece].asks { 0.7 } else { 0.35 });
             let is_short = pieces[piece].siblings == 1;
-            for (distance, share) in SHARES.into_iter().chain([next]).filter(|_| is_short && score >= top * near_from) {
+            for (distance, share) in SHARES.into_iter().chain([next]).filter(|_| is_short && score >= top * STRONG) {
                 let near = piece.checked_add_signed(distance).filter(|&near| self.is_gone(near));
                 let is_turn = |&near: &usize| pieces[near].siblings == 1 || distance == 1;
                 if let Some(near) = near.filter(is_turn).filter(|&near| self.adds(near, distance, is_lookup)) {
@@ -143,18 +156,20 @@ impl<'a> Search<'a> {
                 }
             }
         }
-        // The best passage of a long message speaks for the rest of a user's message, and for the request before a reply.
+        // The best passage of a long message speaks for the rest of a user's message, and for the requests around a reply.
         for of_message in matches.chunk_by(|a, b| pieces[a.piece].message == pieces[b.piece].message) {
             let (piece, best) =
                 (&pieces[of_message[0].piece], of_message.iter().map(|found| found.score).fold(0.0, f32::max));
-            if piece.siblings > 1 && best >= top * near_from {
-                let (message, share) = if piece.by_user {
-                    (piece.message, own_share)
-                } else {
-                    (piece.message.wrapping_sub(1), reply_share)
-                };
-                for near in self.pieces_of(message).take(16).filter(|&near| pieces[near].by_user && self.is_gone(near))
-                {
+            let shares = match piece.speaker {
+                _ if best < top * STRONG || piece.siblings == 1 => &[][..],
+                Speaker::User => &MESSAGE_SHARES[..1],
+                _ => &MESSAGE_SHARES,
+            };
+            for &(distance, share) in shares {
+                let near = self.pieces_of(piece.message.wrapping_add_signed(distance)).take(16);
+                for near in near.filter(|&near| {
+                    [Speaker::User, self.favoured].contains(&pieces[near].speaker) && self.is_gone(near)
+                }) {
                     *scores.entry(near).or_default() += best * share;
                 }
             }
@@ -164,12 +179,15 @@ impl<'a> Search<'a> {
                 *scores.entry(first).or_default() += top.max(1.0) * 0.15 * (above - 0.5);
             }
         }
-        let (size, long) = (knob("SIZE", 0.3), knob("LONG", 0.5));
         let worth = |(place, score): (usize, f32)| {
             let piece = &pieces[place];
             // A long reply says each thing at length, and mostly what the model could say again.
-            let diluted = if piece.by_user { 1.0 } else { f32::from(piece.siblings).powf(long) };
-            (place, score / (piece.span().len() as f32 + 60.0).powf(size) / diluted)
+            let diluted = if [Speaker::User, self.favoured].contains(&piece.speaker) {
+                1.0
+            } else {
+                f32::from(piece.siblings).powf(0.75)
+            };
+            (place, score / (piece.span().len() as f32 + 60.0).sqrt() / diluted)
         };
         let mut ranked: Vec<_> = scores.into_iter().map(worth).collect();
         ranked.sort_unstable_by(|a, b| b.1.total_cmp(&a.1).then(b.0.cmp(&a.0)));
@@ -206,6 +224,8 @@ impl<'a> Search<'a> {
         let mut matches = if lost.is_empty() { Vec::new() } else { self.matches(rare) };
         matches
             .retain(|found| found.words >= 2 && lost.binary_search_by_key(&found.piece, |other| other.piece).is_ok());
+        // The ledger already tells of the agent's own steps.
+        matches.retain(|found| self.index.pieces[found.piece].speaker != Speaker::Assistant);
         best(matches, 1).collect()
     }
 
