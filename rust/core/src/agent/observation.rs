@@ -39,7 +39,7 @@ pub fn is_observation(text: &str, reply: &str) -> bool {
         return action(reply).is_some();
     }
     let ends_in_call = reply.ends_with("```") || reply.ends_with('>') && tagged(reply).is_some() || is_json(reply);
-    ends_in_call && !is_prose(text) || declared(reply).is_some() && !text.is_empty()
+    ends_in_call && (text.is_empty() || !is_prose(text)) || declared(reply).is_some() && !text.is_empty()
 }
 
 /// The part of a reply that asks for something to be run, and the text before it.

@@ -47,15 +47,11 @@ impl Compactor<'_> {
             let is_observed = || state.entry(index + 1).is_ok_and(|next| next.is_result());
             let is_step = entry.message.role == Role::Assistant && (!entry.message.calls().is_empty() || is_observed());
             if entry.is_result() {
-                // The call of a result that came late may be long gone.
                 let asked = entry.call.map_or(index.saturating_sub(1), |call| call.message as usize);
-                results.extend(
-                    state
-                        .entry(asked)
-                        .ok()
-                        .filter(|_| asked >= state.start() || asked + 64 > index)
-                        .map(|asked| (index, entry, asked)),
-                );
+                // The call of a result that came late may have left before, and a checkpoint would not have it.
+                if asked >= state.start() {
+                    results.push((index, entry, state.entry(asked)?));
+                }
             } else if !is_step {
                 passages.push(entry.passage(index));
             }

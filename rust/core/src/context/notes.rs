@@ -19,8 +19,10 @@ const HITS: usize = 24;
 const SHORT_LINE: usize = 16;
 /// A question that is not plainly about the past may recall as much as this many turns have.
 const TURNS_RECALLED: usize = 6;
-/// About what a note's tags and title take.
-pub(super) const NOTE_FRAME: usize = 24;
+/// About what a note's tags, title and closing words take.
+const NOTE_FRAME: usize = 36;
+/// The most bytes of a question that a note repeats.
+const SHORT_QUESTION: usize = 240;
 
 /// Recall of up to this many tokens stays for the epoch, since withdrawing it would cost the cache more than it frees.
 pub(super) fn lasting_recall(limits: &Limits) -> usize {
@@ -61,7 +63,9 @@ impl Context {
             if is_lasting { (quoted, Quotation::default()) } else { (Quotation::default(), quoted) };
 
         let [changes, referent, recalled] = [changes, &referent, &lasting.text].map(|text| engine.defused(text));
-        let text = markers::note(&changes, &referent, &recalled);
+        let has_quotes = lasting.tokens + passing.tokens > 0;
+        let question = if has_quotes { self.repeated_question(index) } else { String::new() };
+        let text = markers::note(&changes, &referent, &recalled, &question);
         let note = |text: String| Note {
             index,
             first_change: state.changes_told,
@@ -69,12 +73,24 @@ impl Context {
             recalled: lasting.recalled.clone(),
         };
         let extra = || {
-            let text = markers::note("", "", &engine.defused(&passing.text)).into();
-            Extra { index, text, tokens: passing.tokens + NOTE_FRAME, recalled: passing.recalled.clone() }
+            let text = markers::note("", "", &engine.defused(&passing.text), &question).into();
+            Extra { index, text, tokens: passing.tokens + self.note_frame(index), recalled: passing.recalled.clone() }
         };
         let events =
             [(!text.is_empty()).then(|| Event::Note(note(text))), (!is_lasting).then(|| Event::Extra(extra()))];
         Ok(events.into_iter().flatten().collect())
+    }
+
+    /// About the tokens that a note on message `index` has beside what it recalls.
+    pub(super) fn note_frame(&self, index: usize) -> usize {
+        NOTE_FRAME + self.engine.count(&self.repeated_question(index))
+    }
+
+    /// The text of message `index` if it is a user's short question, and otherwise nothing.
+    fn repeated_question(&self, index: usize) -> String {
+        let text = self.state.entry(index).ok().filter(|entry| entry.is_request()).map(|entry| entry.message.text());
+        let question = text.as_deref().map(str::trim).filter(|text| text.len() <= SHORT_QUESTION && is_question(text));
+        self.engine.defused(question.unwrap_or_default()).into_owned()
     }
 
     fn referent(&self, query: &str) -> Result<String> {

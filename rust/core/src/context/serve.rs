@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::notes::{NOTE_FRAME, lasting_recall};
+use super::notes::lasting_recall;
 use super::{Draft, Prompt};
 use crate::compaction::{Compactor, Outcome, has_too_many_rounds, is_flooded};
 use crate::error::{Error, Result};
@@ -123,21 +123,21 @@ impl Draft {
             target.map_or(Ok(Quotation::default()), |at| self.context.recall(at, room, &limits, serving.similar))
         };
         let quoted = recall(limits.budget)?;
+        let frame = target.filter(|_| quoted.tokens > 0).map_or(0, |index| self.context.note_frame(index));
         // A large recall is added only once it is known how much room the prompt leaves.
         let is_large = quoted.tokens > lasting_recall(&limits);
         let (small, mut large) = if is_large { (Quotation::default(), quoted) } else { (quoted, Quotation::default()) };
-        let recalled = if small.tokens > 0 { small.tokens + NOTE_FRAME } else { 0 };
+        let recalled = if small.tokens > 0 { small.tokens + frame } else { 0 };
         let grown = self.grown(target, &changes, small, &limits)?;
         let tokens = grown.view.tokens;
         if is_full && tokens > limits.budget {
             let what = "the messages of the full history".into();
             return Err(Error::Budget { what, needed: tokens, budget: limits.budget });
         }
-        let free = limits.budget.saturating_sub(tokens + NOTE_FRAME);
+        let free = limits.budget.saturating_sub(tokens + frame);
         // An application that set a limit for recall has sized it against the watermarks itself.
         if is_large && free < large.tokens * 7 / 8 && (engine.settings.recall_tokens.is_none() || free < large.tokens) {
-            let outcome =
-                Compactor::new(&engine, &preamble, state, Cause::Recall)?.make_room(large.tokens + NOTE_FRAME);
+            let outcome = Compactor::new(&engine, &preamble, state, Cause::Recall)?.make_room(large.tokens + frame);
             if let Some(outcome) = outcome.ok().filter(|outcome| outcome.view.tokens + limits.room / 20 < tokens) {
                 return self.enter(Cause::Recall, outcome, serving);
             }
@@ -245,7 +245,7 @@ impl Draft {
         view.belongs_to(&self.context.state);
         let (context, limits) = (&self.context, view.preamble.limits);
         let Some(target) = context.note_target()? else { return Ok(view) };
-        let room = limits.budget.saturating_sub(view.tokens + NOTE_FRAME);
+        let room = limits.budget.saturating_sub(view.tokens + context.note_frame(target));
         let notes = context.note(target, "", context.recall(target, room, &limits, serving.similar)?, &limits)?;
         if notes.is_empty() {
             return Ok(view);

@@ -10,6 +10,7 @@ pub const RESULT_TOOL: &str = "read_tool_result";
 pub const STATEMENTS: &str = "Keep in mind what the user said:";
 pub const LEDGER: &str = "Steps taken so far:";
 pub const SUMMARY: &str = "Earlier in this conversation:";
+const QUOTES: &str = "Quotes from earlier, already answered:";
 /// Stands in for a turn that a template demands and nobody took.
 pub const FILLER: &str = "...";
 pub const UNANSWERED: &str = "[no result: this call was not answered]";
@@ -30,8 +31,14 @@ pub fn document(text: &str) -> String {
     format!("<ctx_document>\n{text}\n</ctx_document>")
 }
 
-pub fn note(changes: &str, referent: &str, recalled: &str) -> String {
-    sections("ctx_note", &[("Updated:", changes), ("The user probably means:", referent), ("Said earlier:", recalled)])
+/// A small model takes the last quoted line for the user's, unless the note ends by repeating the `question`.
+pub fn note(changes: &str, referent: &str, recalled: &str, question: &str) -> String {
+    let quotes = match (recalled, question) {
+        ("", _) => String::new(),
+        (_, "") => format!("{recalled}\nEnd of the quotes."),
+        _ => format!("{recalled}\nEnd of the quotes. Answer only this: {question}"),
+    };
+    sections("ctx_note", &[("Updated:", changes), ("The user probably means:", referent), (QUOTES, &quotes)])
 }
 
 /// The name under which the log keeps a whole tool result.
