@@ -8,8 +8,9 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
+from itertools import pairwise
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from ctxmode import BudgetError, MessageError, SettingsError, TemplateError
 from ctxmode.formats import anthropic
@@ -17,6 +18,7 @@ from ctxmode.formats import anthropic
 from ._errors import CommandError
 from ._gold import Gold, read_gold
 from ._records import Records
+from ._times import read_times, take_time
 
 Message = dict[str, Any]
 #: The errors that one conversation can cause. Its tools are a setting.
@@ -30,19 +32,28 @@ _ROLES = {
 }
 
 
+class Step(NamedTuple):
+    """A run of messages, whether a model would be called after it, and the time of its last message."""
+
+    messages: list[Message]
+    called: bool
+    millis: int | None
+
+
 @dataclass(frozen=True, repr=False)
 class Conversation:
     name: str
     #: "file:line", for errors.
     place: str
     messages: list[Message]
+    #: The Unix time of each message in milliseconds. It is empty if there are none, or they were not asked for.
+    times: list[int]
     tools: list[Any] | None
     gold: Gold
     #: How far the file had been read when this conversation was complete.
     bytes_read: int
 
-    def steps(self) -> Iterator[tuple[list[Message], bool]]:
-        """The messages in runs, each with whether a model would be called after it."""
+    def steps(self) -> Iterator[Step]:
         start, awaits_reply = 0, False
         for end, message in enumerate(self.messages, 1):
             last = end == len(self.messages)
@@ -50,8 +61,14 @@ class Conversation:
                 awaits_reply = message["role"] != "assistant"
             called = awaits_reply and (last or self.messages[end]["role"] == "assistant")
             if called or last:
-                yield self.messages[start:end], called
+                yield Step(self.messages[start:end], called, self.times[end - 1] if self.times else None)
                 start = end
+
+    def expired(self, cache_ttl: float | None) -> list[bool]:
+        """For each request, whether it comes more than `cache_ttl` seconds after the one before."""
+        times = [step.millis or 0 for step in self.steps() if step.called]
+        gaps = (later - earlier for earlier, later in pairwise(times[:1] + times))
+        return [cache_ttl is not None and gap > 1000 * cache_ttl for gap in gaps]
 
     @contextmanager
     def blamed(self) -> Iterator[None]:
@@ -62,8 +79,8 @@ class Conversation:
             raise CommandError(f"{self.place}: {error}") from error
 
 
-def read_conversations(path: Path | None) -> Iterator[Conversation]:
-    """The conversations of a file, or of standard input."""
+def read_conversations(path: Path | None, *, timed: bool) -> Iterator[Conversation]:
+    """The conversations of a file, or of standard input. Unless `timed`, their times are dropped unread."""
     name = str(path or "<stdin>")
     count = 0
     with path.open("rb") if path else nullcontext(sys.stdin.buffer) as stream:
@@ -71,7 +88,7 @@ def read_conversations(path: Path | None) -> Iterator[Conversation]:
         for count, (line, record) in enumerate(records, 1):
             place = f"{name}:{line}"
             try:
-                conversation = _conversation(record, count, place, records.bytes_read)
+                conversation = _conversation(record, count, place, records.bytes_read, timed)
             except (CommandError, MessageError) as error:
                 raise CommandError(f"{place}: {error}") from None
             yield conversation
@@ -87,7 +104,7 @@ def _is_message(value: object) -> bool:
     )
 
 
-def _conversation(record: Any, number: int, place: str, bytes_read: int) -> Conversation:
+def _conversation(record: Any, number: int, place: str, bytes_read: int, timed: bool) -> Conversation:
     if isinstance(record, list):
         record = {"messages": record}
     if _is_message(record):
@@ -95,16 +112,22 @@ def _conversation(record: Any, number: int, place: str, bytes_read: int) -> Conv
     key = next((key for key in _MESSAGE_KEYS if isinstance(record, dict) and record.get(key) is not None), None)
     if key is None:
         raise CommandError('a conversation is a list of messages, or an object with "messages" or "conversations"')
-    messages = _messages(_list(record[key], f'"{key}"'))
+    entries = _list(record[key], f'"{key}"')
+    own_times = [take_time(entry) if isinstance(entry, dict) else None for entry in entries]
+    messages = _messages(entries)
+    times = read_times(own_times, _list(record.get("timestamps") or [], '"timestamps"')) if timed else []
     gold = read_gold(record, messages)
     if _is_anthropic(messages):
         # The engine would take each result for a user's turn, and part it from its call.
-        messages = anthropic.to_chat(messages)
+        originals, messages = messages, anthropic.to_chat(messages)
+        # A message with several results becomes several messages, which share its time.
+        times = [time for time, each in zip(times, originals, strict=False) for _ in anthropic.to_chat([each])]
     if record.get("system") and not (messages and messages[0]["role"] in ("system", "developer")):
         messages.insert(0, {"role": "system", "content": record["system"]})
+        times = times[:1] + times
     tools = [_tool(tool) for tool in _list(record.get("tools") or record.get("functions") or [], '"tools"')]
     name = record.get("id")
-    return Conversation(str(number if name is None else name), place, messages, tools or None, gold, bytes_read)
+    return Conversation(str(number if name is None else name), place, messages, times, tools or None, gold, bytes_read)
 
 
 def _is_anthropic(messages: list[Message]) -> bool:

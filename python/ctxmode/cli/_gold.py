@@ -3,11 +3,11 @@
 Text is compared without regard to case or spaces.
 """
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from ctxmode import Session
+from ctxmode import Prompt, Session
 
 from ._errors import CommandError
 
@@ -48,21 +48,21 @@ def read_gold(record: Mapping[str, Any], messages: list[dict[str, Any]]) -> Gold
     return Gold(_values(states[-1]["slots"], messages) if states else [], list(_questions(questions, messages)))
 
 
-def score(session: Session, gold: Gold, values: Score, evidence: Score) -> None:
-    """Scores a session that holds the whole conversation, and leaves it as it was."""
+def score(session: Session, gold: Gold, values: Score, evidence: Score, serve: Callable[[Session], Prompt]) -> None:
+    """Scores a session that holds the whole conversation, and leaves it as it was. `serve` asks for a prompt."""
     if gold.values:
-        prompt = _prompt_after(session, "ok")
+        prompt = _prompt_after(session, "ok", serve)
         for spellings in gold.values:
             values.add(any(spelling in prompt for spelling in spellings))
     for question, texts in gold.questions:
-        prompt = _prompt_after(session, question)
+        prompt = _prompt_after(session, question, serve)
         evidence.add(sum(text in prompt for text in texts) / len(texts))
 
 
-def _prompt_after(session: Session, content: str) -> str:
+def _prompt_after(session: Session, content: str, serve: Callable[[Session], Prompt]) -> str:
     fork = session.fork()
     fork.add({"role": "user", "content": content})
-    text = _text(fork.prompt().messages)
+    text = _text(serve(fork).messages)
     fork.delete()
     return text
 

@@ -6,6 +6,7 @@ and the requests that go to a file, a page or a store.
 
 import argparse
 import json
+import sys
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
@@ -15,8 +16,9 @@ from typing import TextIO
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeElapsedColumn
 
 from ctxmode import ContextManager, Prompt, Session
+from ctxmode._runtime import flow
 
-from . import _gold, _managers
+from . import _gold, _managers, _times
 from ._conversations import Conversation, read_conversations
 from ._errors import CommandError
 from ._outputs import print_json, refuse_clashes, writing
@@ -34,6 +36,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("file", metavar="FILE", help="JSON Lines or a JSON array of conversations; - is standard input")
     _managers.add_model(parser)
     parser.add_argument("--budget", type=int, metavar="N", help="the most tokens a prompt may have (default: 4000)")
+    parser.add_argument(
+        "--cache-ttl", type=float, metavar="SECONDS", help="how long a prompt stays cached; uses the messages' times"
+    )
     _managers.add_config(parser)
     parser.add_argument("--json", action="store_true", help="print the totals as one JSON object")
     parser.add_argument("--html", type=Path, metavar="FILE", help="write a page with charts and every prompt")
@@ -49,7 +54,7 @@ def run(options: argparse.Namespace) -> None:
 
         def manager(store: str | None) -> ContextManager:
             # No session is opened twice, so a cache of them would only hold memory.
-            overrides = _managers.given(options, "model", "budget") | _managers.APART
+            overrides = _managers.given(options, "model", "budget", "cache_ttl") | _managers.APART
             overrides |= {"store": store, "cache_sessions": 0}
             return stack.enter_context(closing(_managers.configured(options.config, **overrides)))
 
@@ -63,7 +68,7 @@ def run(options: argparse.Namespace) -> None:
             out=stack.enter_context(writing(options.out)) if options.out else None,
             page=Page(stack.enter_context(writing(options.html))) if options.html else None,
         )
-        count = _replay(path, columns, recorder)
+        count, timed = _replay(path, columns, recorder)
         title = path.name if path else "standard input"
         if not own.requests:
             raise CommandError(f"{title}: no conversation has a user or tool message for a model to answer")
@@ -74,13 +79,17 @@ def run(options: argparse.Namespace) -> None:
             part = f" · {len(page.names)} conversations shown" if len(page.names) < count else ""
             page.finish(title, subtitle + part, cells)
 
+    untimed = _untimed(count, timed) if settings.cache_ttl else None
     if options.json:
+        if untimed:
+            print(f"warning: {untimed}", file=sys.stderr)
         about = {"model": str(settings.model), "budget": settings.budget, "conversations": count}
         baselines = {"sliding_window": window.to_json(), "full_history": full.to_json()}
         stored = {"last_request_id": recorder.last_request_id} if options.store else {}
-        print_json(about | own.to_json() | baselines | stored)
+        cache = {"cache_ttl": settings.cache_ttl, "expired_requests": own.expired_requests}
+        print_json(about | own.to_json() | (cache if settings.cache_ttl else {}) | baselines | stored)
     else:
-        _print(title, subtitle, cells, _remarks(options, own, window, recorder))
+        _print(title, subtitle, cells, filter(None, [untimed, *_remarks(options, own, window, recorder)]))
 
 
 @dataclass
@@ -98,36 +107,40 @@ class _Recorder:
         if not (page or self.out or self.keep):
             return
         timeline = Timeline(conversation.name)
+        expired = conversation.expired(self.manager.settings.cache_ttl)
         with _session(self.manager, conversation, keep=self.keep) as session:
             for number, prompt in enumerate(_prompts(session, conversation)):
                 self.last_request_id = prompt.request_id
                 if self.out:
-                    self.out.write(_request_line(conversation, number, prompt))
+                    self.out.write(_request_line(conversation, number, prompt, expired[number]))
                 if page:
-                    timeline.add(self.manager.snapshot(prompt.request_id))
+                    timeline.add(self.manager.snapshot(prompt.request_id), expired=expired[number])
         if page and timeline.requests:
             page.add(timeline)
 
 
-def _replay(path: Path | None, columns: list[Totals], recorder: _Recorder) -> int:
-    """The last of the columns is the full history. Returns the number of conversations."""
-    count = 0
+def _replay(path: Path | None, columns: list[Totals], recorder: _Recorder) -> tuple[int, int]:
+    """The last of the columns is the full history. Returns the number of conversations, and of those with times."""
+    count = timed = 0
+    cache_ttl = recorder.manager.settings.cache_ttl
     terminal = console(stderr=True)
     parts = (TextColumn("{task.description}"), BarColumn(), TaskProgressColumn(), TimeElapsedColumn())
     with Progress(*parts, console=terminal, transient=True, disable=not terminal.is_terminal) as progress:
         task = progress.add_task("Replaying", total=path.stat().st_size if path and path.is_file() else None)
-        for chunk in _chunks(read_conversations(path)):
+        for chunk in _chunks(read_conversations(path, timed=cache_ttl is not None)):
+            expired = [each for conversation in chunk for each in conversation.expired(cache_ttl)] if cache_ttl else []
             batches = [totals.run(chunk) for totals in columns]
             for totals, batch in zip(columns, batches, strict=True):
-                totals.add(batch, full=batches[-1])
+                totals.add(batch, batches[-1], expired)
             for conversation in chunk:
                 if conversation.gold:
                     for totals in columns:
                         _score(totals, conversation)
                 recorder.add(conversation)
                 count += 1
+                timed += bool(conversation.times)
                 progress.update(task, completed=conversation.bytes_read, description=counted(count, "conversation"))
-    return count
+    return count, timed
 
 
 def _chunks(conversations: Iterable[Conversation]) -> Iterator[list[Conversation]]:
@@ -146,7 +159,9 @@ def _score(totals: Totals, conversation: Conversation) -> None:
         # Compactions happen when a prompt is asked for, so the state depends on asking.
         for _ in _prompts(session, conversation):
             pass
-        _gold.score(session, conversation.gold, totals.values, totals.evidence)
+        # The questions follow the last message at once. At today's time they would all find the cache expired.
+        millis = conversation.times[-1] if conversation.times else None
+        _gold.score(session, conversation.gold, totals.values, totals.evidence, lambda fork: _prompt(fork, millis))
 
 
 @contextmanager
@@ -160,19 +175,23 @@ def _session(manager: ContextManager, conversation: Conversation, *, keep: bool 
 
 
 def _prompts(session: Session, conversation: Conversation) -> Iterator[Prompt]:
-    for messages, called in conversation.steps():
+    for messages, called, millis in conversation.steps():
         session.add(*messages)
         if called:
-            yield session.prompt()
+            yield _prompt(session, millis)
 
 
-def _request_line(conversation: Conversation, number: int, prompt: Prompt) -> str:
+def _prompt(session: Session, millis: int | None) -> Prompt:
+    return session.prompt() if millis is None else flow.run(session._prompt(None, None, millis))
+
+
+def _request_line(conversation: Conversation, number: int, prompt: Prompt, expired: bool) -> str:
     request = {
         "conversation": conversation.name,
         "request": number,
         "request_id": prompt.request_id,
         "tokens": prompt.tokens,
-        "reused": prompt.reused,
+        "reused": 0 if expired else prompt.reused,
         "epoch": prompt.epoch,
         "messages": prompt.messages,
         **({"tools": prompt.tools} if prompt.tools else {}),
@@ -181,9 +200,21 @@ def _request_line(conversation: Conversation, number: int, prompt: Prompt) -> st
     return json.dumps(request, ensure_ascii=False) + "\n"
 
 
+def _untimed(count: int, timed: int) -> str | None:
+    if timed == count:
+        return None
+    which = f"{count - timed:,} of {count:,} conversations have no times" if timed else "no message has a time"
+    return (
+        f"cache_ttl is set, but {which}, so {'their' if timed else 'the'} cache never expires. "
+        f'Give messages one of {", ".join(_times.FIELDS)}, or conversations a list of "timestamps".'
+    )
+
+
 def _remarks(options: argparse.Namespace, own: Totals, window: Totals, recorder: _Recorder) -> Iterator[str]:
     if not own.compactions:
         yield "No conversation was long enough to compact. A smaller --budget shows what happens then."
+    if own.expired_requests:
+        yield f"{counted(own.expired_requests, 'request')} came after the cache had expired, and reused nothing."
     if own.late_requests:
         ours, theirs = ((each.late_tokens - each.late_reused) / each.late_requests for each in (own, window))
         yield (

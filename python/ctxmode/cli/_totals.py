@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -30,6 +30,7 @@ class Totals:
     late_requests: int = 0
     late_tokens: int = 0
     late_reused: int = 0
+    expired_requests: int = 0
     largest: int = 0
     over_budget: int = 0
     compactions: int = 0
@@ -38,7 +39,10 @@ class Totals:
     evidence: Score = field(default_factory=Score)
 
     def run(self, conversations: Sequence[Conversation]) -> Batch:
-        records = [{"messages": each.messages, "tools": each.tools} for each in conversations]
+        records = [
+            {"messages": each.messages, "tools": each.tools, "timestamps": [millis / 1000 for millis in each.times]}
+            for each in conversations
+        ]
         # Processor time, so that a turn's cost does not depend on how many cores share the batch.
         started = time.process_time()
         try:
@@ -48,8 +52,11 @@ class Totals:
         self.seconds += time.process_time() - started
         return batch
 
-    def add(self, batch: Batch, full: Batch) -> None:
-        """`full` is the same requests with their full history."""
+    def add(self, batch: Batch, full: Batch, expired: Sequence[bool]) -> None:
+        """`full` is the same requests with their full history. `expired` marks those that find nothing cached."""
+        if any(expired):
+            batch = replace(batch, reused=np.where(expired, 0, batch.reused))
+            self.expired_requests += sum(expired)
         late = full.tokens > self.budget
         self.late_requests += int(late.sum())
         self.late_tokens += int(batch.tokens[late].sum())

@@ -44,12 +44,13 @@ class Timeline:
         self._fields: dict[str, object] = {}
         self._slots: dict[str, list[list[object]]] = {}
 
-    def add(self, snapshot: Snapshot) -> None:
+    def add(self, snapshot: Snapshot, *, expired: bool = False) -> None:
+        """`expired` says that the provider's cache had expired, so that the request reused nothing."""
         prompt = snapshot.prompt
         keep = shared_length(self._messages, prompt.messages)
         fields: dict[str, object] = {
             "tokens": prompt.tokens,
-            "reused": prompt.reused,
+            "reused": 0 if expired else prompt.reused,
             "exact": prompt.exact,
             "epoch": prompt.epoch,
             "layers": dict(prompt.layers),
