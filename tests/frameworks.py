@@ -35,13 +35,13 @@ async def lookup(query: str) -> str:
     return f"{query}: " + "the old road home " * (3000 if query.endswith("page 7") else 15)
 
 
-def langchain_agent(api, url, adapter, instructions=INSTRUCTIONS, description=None, tool=lookup, **options):
+def langchain_agent(api, url, adapter, instructions=INSTRUCTIONS, description=None, tool=lookup, before=(), **options):
     if api == "messages":
         model = ChatAnthropic(model=MODELS[api], base_url=url, api_key="none", max_tokens=100)
     else:
         model = ChatOpenAI(model=MODELS[api], base_url=url, api_key="none", use_responses_api=api == "responses")
     tools = [langchain_tool("lookup", description=description)(tool)]
-    return create_agent(model, tools, system_prompt=instructions, middleware=[adapter], **options)
+    return create_agent(model, tools, system_prompt=instructions, middleware=[*before, adapter], **options)
 
 
 @asynccontextmanager
@@ -59,7 +59,7 @@ async def in_langchain(api, url, adapter, output=None, **options):
 async def in_openai_agents(api, url, adapter, instructions=INSTRUCTIONS, description=None, output=None):
     async with openai.AsyncOpenAI(base_url=url, api_key="none") as client:
         kind = agents.OpenAIResponsesModel if api == "responses" else agents.OpenAIChatCompletionsModel
-        tools = [agents.function_tool(lookup, description_override=description)]
+        tools = [agents.function_tool(lookup, description_override=description), *adapter.tools]
         model = kind(MODELS[api], client)
         agent = agents.Agent("reader", instructions=instructions, tools=tools, model=model, output_type=output)
         config = agents.RunConfig(call_model_input_filter=adapter, tracing_disabled=True)

@@ -24,9 +24,11 @@ COMPLETIONS = {
 class Provider(HTTPServer):
     request_queue_size = 64
 
-    def __init__(self, rounds):
+    def __init__(self, rounds, calls=None):
+        """`calls(topic, step, body)` may list the arguments of each reply's calls, in place of the rounds."""
         super().__init__(("127.0.0.1", 0), Handler)
         self.rounds = rounds
+        self.calls = calls
         self.requests = defaultdict(list)
         self.url = f"http://127.0.0.1:{self.server_port}"
 
@@ -51,7 +53,9 @@ class Handler(BaseHTTPRequestHandler):
             return self.answer(COMPLETIONS[self.path])
         step = len(requests)
         width = 0 if step > self.server.rounds or not body.get("tools") else 2 if step % 5 == 0 else 1
-        calls = {f"call_{step}_{n}": {"query": f"{topic} page {step}"} for n in range(width)}
+        lookups = [{"query": f"{topic} page {step}"}] * width
+        chosen = self.server.calls(topic, step, body) if self.server.calls else lookups
+        calls = {f"call_{step}_{n}": arguments for n, arguments in enumerate(chosen)}
         reply = REPLIES[self.path.split("?")[0].rsplit("/", 1)[1]](step, calls)
         return self.answer(reply | {"id": f"reply_{step}", "model": body["model"]})
 
@@ -67,11 +71,19 @@ class Handler(BaseHTTPRequestHandler):
         pass
 
 
+def tool_for(arguments):
+    return "lookup" if "query" in arguments else "read_tool_result"
+
+
 def chat_reply(step, calls):
     message = {"role": "assistant", "content": None if calls else "All done."}
     if calls:
         message["tool_calls"] = [
-            {"id": id, "type": "function", "function": {"name": "lookup", "arguments": json.dumps(arguments)}}
+            {
+                "id": id,
+                "type": "function",
+                "function": {"name": tool_for(arguments), "arguments": json.dumps(arguments)},
+            }
             for id, arguments in calls.items()
         ]
     choice = {"index": 0, "message": message, "finish_reason": "tool_calls" if calls else "stop"}
@@ -90,7 +102,13 @@ def responses_reply(step, calls):
     summary = [{"type": "summary_text", "text": f"Step {step} is next."}]
     output = [{"type": "reasoning", "id": f"rs_{step}", "summary": summary, "encrypted_content": f"sealed{step}" * 200}]
     for id, arguments in calls.items():
-        call = {"type": "function_call", "id": f"fc_{id}", "call_id": id, "name": "lookup", "status": "completed"}
+        call = {
+            "type": "function_call",
+            "id": f"fc_{id}",
+            "call_id": id,
+            "name": tool_for(arguments),
+            "status": "completed",
+        }
         output.append(call | {"arguments": json.dumps(arguments)})
     if not calls:
         content = [{"type": "output_text", "text": "All done.", "annotations": []}]
@@ -105,7 +123,10 @@ def thinking(step):
 
 
 def messages_reply(step, calls):
-    uses = [{"type": "tool_use", "id": id, "name": "lookup", "input": arguments} for id, arguments in calls.items()]
+    uses = [
+        {"type": "tool_use", "id": id, "name": tool_for(arguments), "input": arguments}
+        for id, arguments in calls.items()
+    ]
     return {
         "type": "message",
         "role": "assistant",

@@ -141,8 +141,8 @@ def test_pydantic_ai_system_prompt_media_and_retries_survive_compaction():
     asyncio.run(agent.run(["What is this?", image], user_id="u1", conversation_id="s1"))
     system, user, *rounds = model.last_parts()
     assert system.content == "Be brief."
-    assert "<ctx_memory>" in user.content[0]
-    assert user.content[1:] == ["What is this?", image]
+    assert user.content[:-1] == ["What is this?", image]
+    assert "<ctx_memory>" in user.content[-1]
     assert len(rounds) < 40
     assert (rounds[-1].outcome, rounds[-1].content) == ("retried", "No such page.")
     assert len(manager.session(user="u1", id="s1").messages()) == 61

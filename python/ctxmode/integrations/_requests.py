@@ -6,10 +6,16 @@ from functools import cached_property
 from itertools import takewhile
 from typing import Any, NamedTuple
 
-from ctxmode import ContextManager, Prompt
+from ctxmode import RESULT_TOOL, ContextManager, Prompt
+from ctxmode._runtime.flow import run
 from ctxmode._session.resolver import Name, Resolver
 from ctxmode.formats import _chat
 from ctxmode.formats._chat import Json
+
+#: The name, description and parameters of the tool that reads a whole result.
+READER: Json = RESULT_TOOL["function"]
+#: The answer to a call of it that the adapter did not see the model make.
+UNANSWERED = "Error: this call could not be answered. Make it again."
 
 
 class Kept(NamedTuple):
@@ -77,6 +83,18 @@ class Conversations:
             await session.sync(request.turns)
             prompt = await session.prompt()
         return request.kept(self._reported(prompt))
+
+    def read_result(self, request: Request, arguments: object) -> str:
+        """Answers a call of `RESULT_TOOL` that the model made in its reply to `request`.
+
+        By now the request's session may have expired, or another run may have synced it to a different history. So the
+        handle is looked up in a private copy of it, which has only this request's messages.
+        """
+        session = self._manager.session(mode="stateless", **self._instructions(request))
+        # `session.sync` would run the hooks on every message again.
+        run(session._log.update(lambda draft: draft.sync(request.turns)))
+        call = {"id": "read", "function": {"name": READER["name"], "arguments": arguments}}
+        return str(session.answer_result_call(call)["content"])
 
     def _instructions(self, request: Request) -> dict[str, Any]:
         # With None the session would keep the instructions of the agent before this one.

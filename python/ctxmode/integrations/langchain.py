@@ -1,10 +1,12 @@
 """A LangChain agent middleware. It needs `ctxmode[langchain]`."""
 
 from collections.abc import Awaitable, Callable
-from typing import Any
+from typing import Annotated, Any
 
-from langchain.agents.middleware import AgentMiddleware, ModelRequest, ModelResponse
+from langchain.agents.middleware import AgentMiddleware, AgentState, ExtendedModelResponse, ModelRequest, ModelResponse
+from langchain.agents.middleware.types import PrivateStateAttr
 from langchain.agents.structured_output import AutoStrategy, ProviderStrategy, ToolStrategy
+from langchain.tools import ToolRuntime
 from langchain_core.messages import (
     AIMessage,
     AnyMessage,
@@ -15,13 +17,16 @@ from langchain_core.messages import (
     ToolMessage,
 )
 from langchain_core.messages.tool import invalid_tool_call, tool_call
+from langchain_core.tools import StructuredTool
 from langchain_core.utils.function_calling import convert_to_openai_tool
+from langgraph.types import Command
+from typing_extensions import NotRequired
 
 from ctxmode import ContextManager, Prompt
 from ctxmode._session.resolver import Name, name_for
 from ctxmode.formats import _chat
 from ctxmode.formats._chat import Json, Piece
-from ctxmode.integrations._requests import Conversations, Kept, Request
+from ctxmode.integrations._requests import READER, UNANSWERED, Conversations, Kept, Request
 
 __all__ = ["ContextMiddleware"]
 
@@ -32,11 +37,20 @@ _REASONING_BLOCKS = ("reasoning", *_chat.THINKING_PARTS)
 _CALL_BLOCKS = ("tool_use", "tool_call", "invalid_tool_call", "function_call", "custom_tool_call")
 
 
+_Response = ModelResponse[Any] | ExtendedModelResponse[Any]
+
+
+class _State(AgentState[Any]):
+    #: The answer to each call of the result tool in the model's latest reply, by the call's id.
+    ctxmode_pages: NotRequired[Annotated[dict[str, str], PrivateStateAttr]]
+
+
 class ContextMiddleware(AgentMiddleware[Any, Any]):
     """Fits each model request, with its system prompt, tools and output schema, into the manager's budget.
 
     List it last, so that it sees what other middleware adds. `identify` returns a request's user and session id; by
-    default the session is the `thread_id`. `on_prompt` is called with each prompt.
+    default the session is the `thread_id`. `on_prompt` is called with each prompt. With `result_tool`, the agent also
+    has `read_tool_result`, with which the model reads a result that was shortened or masked.
     """
 
     def __init__(
@@ -45,24 +59,53 @@ class ContextMiddleware(AgentMiddleware[Any, Any]):
         *,
         identify: Callable[[ModelRequest[Any]], tuple[str, str] | None] | None = None,
         on_prompt: Callable[[Prompt], object] | None = None,
+        result_tool: bool = False,
     ) -> None:
         super().__init__()
         self._identify = identify or _thread
         self._conversations = Conversations(manager, on_prompt)
+        self._has_result_tool = result_tool
+        if result_tool:
+            self.state_schema = _State
+            self.tools = [
+                StructuredTool(
+                    name=READER["name"], description=READER["description"], args_schema=READER["parameters"], func=_page
+                )
+            ]
 
     def wrap_model_call(
         self, request: ModelRequest[Any], handler: Callable[[ModelRequest[Any]], ModelResponse[Any]]
-    ) -> ModelResponse[Any]:
-        return handler(_fitted(request, self._conversations.fit(self._read(request))))
+    ) -> _Response:
+        read = self._read(request)
+        return self._with_pages(read, handler(_fitted(request, self._conversations.fit(read))))
 
     async def awrap_model_call(
         self, request: ModelRequest[Any], handler: Callable[[ModelRequest[Any]], Awaitable[ModelResponse[Any]]]
-    ) -> ModelResponse[Any]:
-        return await handler(_fitted(request, await self._conversations.afit(self._read(request))))
+    ) -> _Response:
+        read = self._read(request)
+        return self._with_pages(read, await handler(_fitted(request, await self._conversations.afit(read))))
+
+    def _with_pages(self, request: Request, response: ModelResponse[Any]) -> _Response:
+        """Answers the reply's calls of the result tool, and leaves the answers in the run's state for that tool.
+
+        The tool cannot look a handle up by itself. It sees the agent's stored messages, and other middleware may have
+        changed their places in the request.
+        """
+        if not self._has_result_tool:
+            return response
+        calls = (call for reply in response.result if isinstance(reply, AIMessage) for call in reply.tool_calls)
+        reads = (call for call in calls if call["name"] == READER["name"])
+        pages = {call["id"]: self._conversations.read_result(request, call["args"]) for call in reads}
+        return ExtendedModelResponse(response, Command(update={"ctxmode_pages": pages}))
 
     def _read(self, request: ModelRequest[Any]) -> Request:
         history = [_to_chat(message) for message in request.messages]
         return Request(self._identify(request), request.system_prompt, history, _tools(request))
+
+
+def _page(runtime: ToolRuntime[Any, Any], **_: object) -> str:
+    pages: dict[str | None, str] = runtime.state.get("ctxmode_pages", {})
+    return pages.get(runtime.tool_call_id, UNANSWERED)
 
 
 def _thread(request: ModelRequest[Any]) -> Name | None:

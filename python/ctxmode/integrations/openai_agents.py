@@ -1,19 +1,34 @@
 """An input filter for the OpenAI Agents SDK. It needs `ctxmode[openai-agents]`."""
 
 from collections.abc import Callable
+from contextvars import ContextVar
 from typing import Any, cast
 
-from agents import Agent, AgentOutputSchema, AgentOutputSchemaBase, RunContextWrapper, TResponseInputItem, handoff
+from agents import (
+    Agent,
+    AgentOutputSchema,
+    AgentOutputSchemaBase,
+    FunctionTool,
+    RunContextWrapper,
+    TResponseInputItem,
+    UserError,
+    handoff,
+)
 from agents.models.openai_responses import Converter
 from agents.run import CallModelData, ModelInputData
+from agents.tool_context import ToolContext
 
 from ctxmode import ContextManager, Prompt
 from ctxmode.formats import _chat, responses
 from ctxmode.formats._call_ids import CallIds
 from ctxmode.formats._chat import Json
-from ctxmode.integrations._requests import Conversations, Request
+from ctxmode.integrations._requests import READER, Conversations, Request
 
 __all__ = ["ContextFilter"]
+
+# The SDK shows a tool neither the history nor anything else that the filter sees. But it starts a reply's tools from
+# the task that ran the filter, so they inherit this variable, and runs in other tasks do not.
+_latest_request: ContextVar[Request] = ContextVar("ctxmode_latest_request")
 
 
 class ContextFilter:
@@ -21,6 +36,9 @@ class ContextFilter:
 
     Pass it as `RunConfig.call_model_input_filter`. `identify` returns a request's user and session id; by default
     conversations are told apart by their history. `on_prompt` is called with each prompt.
+
+    With `result_tool`, `tools` has `read_tool_result`, with which the model reads a result that was shortened or
+    masked. A filter cannot add a tool, so put it among the agent's own: `Agent(tools=[..., *filter.tools])`.
     """
 
     def __init__(
@@ -29,9 +47,14 @@ class ContextFilter:
         *,
         identify: Callable[[CallModelData[Any]], tuple[str, str] | None] | None = None,
         on_prompt: Callable[[Prompt], object] | None = None,
+        result_tool: bool = False,
     ) -> None:
         self._identify = identify
         self._conversations = Conversations(manager, on_prompt)
+        self.tools: list[FunctionTool] = []
+        if result_tool:
+            schema = READER["name"], READER["description"], READER["parameters"]
+            self.tools.append(FunctionTool(*schema, self._read_result, strict_json_schema=False))
 
     async def __call__(self, data: CallModelData[Any]) -> ModelInputData:
         name = self._identify(data) if self._identify else None
@@ -39,9 +62,19 @@ class ContextFilter:
             data.model_data.instructions,
             _with_distinct_ids(responses.to_chat(data.model_data.input)),
         )
-        kept = await self._conversations.afit(Request(name, instructions, history, await _tools(data)))
+        request = Request(name, instructions, history, await _tools(data))
+        if self.tools:
+            _latest_request.set(request)
+        kept = await self._conversations.afit(request)
         items = responses.from_chat([entry.message for entry in kept])
         return ModelInputData(input=cast("list[TResponseInputItem]", items), instructions=instructions)
+
+    async def _read_result(self, context: ToolContext[Any], arguments: str) -> str:
+        # In a run without this filter, the variable may still have the request of an earlier conversation.
+        is_filtered = context.run_config is not None and context.run_config.call_model_input_filter is self
+        if not is_filtered or (request := _latest_request.get(None)) is None:
+            raise UserError(f"{READER['name']} needs its own ContextFilter as the run's call_model_input_filter")
+        return self._conversations.read_result(request, arguments)
 
 
 def _with_distinct_ids(history: list[Json]) -> list[Json]:

@@ -5,10 +5,11 @@ gone from `all_messages()` and notes would be saved as the user's words; nor is 
 """
 
 from collections.abc import Callable, Sequence
+from copy import copy
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from pydantic_ai import RunContext, ToolDefinition
+from pydantic_ai import FunctionToolset, RunContext, Tool, ToolDefinition
 from pydantic_ai.capabilities import AbstractCapability, CapabilityOrdering
 from pydantic_ai.messages import (
     BaseToolCallPart,
@@ -38,7 +39,7 @@ from ctxmode import ContextManager, Prompt
 from ctxmode._session.resolver import Name, name_for
 from ctxmode.formats import _chat
 from ctxmode.formats._chat import Json, Piece
-from ctxmode.integrations._requests import Conversations, Kept, Request
+from ctxmode.integrations._requests import READER, UNANSWERED, Conversations, Kept, Request
 
 __all__ = ["ContextCapability"]
 
@@ -49,7 +50,8 @@ class ContextCapability(AbstractCapability[Any]):
     """Fits each model request, with its instructions, tools and output schema, into the manager's budget.
 
     `identify` returns a request's user and session id; by default they are the run's `user_id` and `conversation_id`.
-    `on_prompt` is called with each prompt.
+    `on_prompt` is called with each prompt. With `result_tool`, the agent also has `read_tool_result`, with which the
+    model reads a result that was shortened or masked.
     """
 
     def __init__(
@@ -58,10 +60,13 @@ class ContextCapability(AbstractCapability[Any]):
         *,
         identify: Callable[[RunContext[Any]], tuple[str, str] | None] | None = None,
         on_prompt: Callable[[Prompt], object] | None = None,
+        result_tool: bool = False,
     ) -> None:
         super().__init__()
         self._identify = identify or _conversation
         self._conversations = Conversations(manager, on_prompt)
+        self._has_result_tool = result_tool
+        self._latest_request: Request | None = None
 
     @classmethod
     def get_serialization_name(cls) -> None:
@@ -71,6 +76,22 @@ class ContextCapability(AbstractCapability[Any]):
         """Runs last, to see what other capabilities add."""
         return CapabilityOrdering(position="innermost")
 
+    async def for_run(self, ctx: RunContext[Any]) -> "ContextCapability":
+        """Each run has a copy of its own, so that the result tool sees only that run's latest request."""
+        return copy(self) if self._has_result_tool else self
+
+    def get_toolset(self) -> FunctionToolset[Any] | None:
+        if not self._has_result_tool:
+            return None
+        tool = Tool.from_schema(self._read_result, READER["name"], READER["description"], READER["parameters"])
+        return FunctionToolset([tool], id="ctxmode")
+
+    async def _read_result(self, /, **arguments: object) -> str:
+        if self._latest_request is None:
+            # The run was resumed from a history that ends with this call.
+            return UNANSWERED
+        return self._conversations.read_result(self._latest_request, arguments)
+
     async def before_model_request(
         self, ctx: RunContext[Any], request_context: ModelRequestContext
     ) -> ModelRequestContext:
@@ -79,6 +100,8 @@ class ContextCapability(AbstractCapability[Any]):
         instructions = "\n\n".join(part.content for part in parameters.instruction_parts or ())
         opening, entries = _entries(request_context.messages)
         request = Request(self._identify(ctx), instructions, [entry.chat for entry in entries], _tools(parameters))
+        if self._has_result_tool:
+            self._latest_request = request
         return replace(request_context, messages=opening + _fitted(entries, await self._conversations.afit(request)))
 
 
