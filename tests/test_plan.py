@@ -8,15 +8,15 @@ from command_line import WORDS, printed, refused, reported, write_lines
 from ctxmode import ContextManager
 
 
-def conversation(seed, rounds, user, reply):
+def conversation(seed, rounds, user, reply, words=WORDS):
     """Each word is one token. Messages are from half to one and a half times the planned size."""
     pick = random.Random(seed)
 
     def text(size):
-        words = pick.choices(WORDS, k=pick.randint(size // 2, size * 3 // 2))
-        for at in range(9, len(words), 10):
-            words[at - 1 : at + 1] = [str(pick.randrange(1000)), "."]
-        return " ".join(words).replace(" .", ".")
+        chosen = pick.choices(words, k=pick.randint(size // 2, size * 3 // 2))
+        for at in range(9, len(chosen), 10):
+            chosen[at - 1 : at + 1] = [str(pick.randrange(1000)), "."]
+        return " ".join(chosen).replace(" .", ".")
 
     sizes = [("user", user), ("assistant", reply)] * rounds
     return [{"role": role, "content": text(size)} for role, size in sizes]
@@ -38,6 +38,29 @@ def test_the_prediction_is_near_what_replay_measures(tmp_path, window, rounds, u
         # The plan's rounds are equal, so its window slides on every turn. A short round can fit without a slide.
         slack = 0.12 if name == "sliding_window" else 0.04
         assert share == pytest.approx(measured["reused_tokens"] / measured["prompt_tokens"], abs=slack), name
+
+
+@pytest.mark.parametrize("settings", ["{}", "low_watermark: 0.75", "summary_tokens: 2000", "max_rounds: 8"])
+def test_long_rounds_are_predicted_with_the_limits_that_the_core_chooses(tmp_path, settings):
+    """The core takes four bytes for a token when it judges the size of the turns, and these words have that many."""
+    words = ["car", "bus", "map", "key", "box", "cup", "bag", "pen", "hat", "bed", "sea", "sun", "tea", "egg", "oil"]
+    (tmp_path / "settings.yaml").write_text(settings)
+    options = ("--budget", 8000, "--config", tmp_path / "settings.yaml")
+    plan = reported("plan", *options, "--rounds", 80, "--user-tokens", 60, "--reply-tokens", 600)["strategies"][
+        "layered"
+    ]
+    path = write_lines(tmp_path / "in", *(conversation(seed, 80, 60, 600, words) for seed in range(4)))
+    measured = reported("replay", path, *options)
+    assert 4 * plan["prompt_tokens"] == pytest.approx(measured["prompt_tokens"], rel=0.1)
+    assert 4 * plan["compactions"] == pytest.approx(measured["compactions"], rel=0.2)
+
+
+def test_the_written_settings_leave_the_core_its_choices(tmp_path):
+    traffic, config = ("--reply-tokens", 600), tmp_path / "settings.yaml"
+    plan = reported("plan", "--budget", 8000, *traffic, "--write", config)
+    assert config.read_text() == "budget: 8000\n"
+    assert reported("plan", *traffic, "--config", config) == plan
+    assert plan["low_watermark"] < reported("plan", "--config", config)["low_watermark"]
 
 
 def test_the_layers_share_the_budget():

@@ -1,4 +1,8 @@
-"""Predicts what each strategy sends in a conversation of equal rounds. Arithmetic only; sizes are in tokens."""
+"""Predicts what each strategy sends in a conversation of equal rounds. Arithmetic only; sizes are in tokens.
+
+The core chooses some limits anew at each compaction, from the size of the latest turns. `default_low` and
+`default_summary` repeat those rules, from `compaction/mod.rs` and `compaction/memory.rs`, for turns of one size.
+"""
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
@@ -6,10 +10,18 @@ from typing import NamedTuple
 
 #: A compaction keeps this many rounds whenever they fit.
 _KEPT_ROUNDS = 2
+#: By default a compaction leaves room for this many rounds, but goes no lower than this share of the room.
+_ROUNDS_BETWEEN = 5
+_DEEPEST = 0.45
+#: The tokens of a round up to which it counts as short, and the summary's share of the room beside longer ones.
+_SHORT_ROUND = 150
+_LONG_ROUND_SUMMARY = 0.22
 
 
 @dataclass(frozen=True)
-class Shape:
+class ConversationSizes:
+    """A conversation of equal rounds."""
+
     rounds: int
     #: The system prompt and tools.
     fixed: int
@@ -30,6 +42,8 @@ class Limits:
     low: int
     summary: int = 0
     max_rounds: int | None = None
+    #: The share of `max_rounds` that stays when there are too many.
+    kept_share: float = 0.5
 
 
 class Request(NamedTuple):
@@ -48,41 +62,54 @@ class Forecast:
     compactions: int
 
 
-def forecast(shape: Shape, limits: Limits | None) -> Forecast:
+def forecast(sizes: ConversationSizes, limits: Limits | None) -> Forecast:
     """Without limits, the whole history is sent."""
-    return _total(_requests(shape, limits))
+    return _total(_requests(sizes, limits))
 
 
-def rounds_within(tokens: int, shape: Shape, summary: int) -> int:
+def default_low(sizes: ConversationSizes, budget: int, room: int, usual: int) -> int:
+    """Where a compaction goes down to when no watermark is set. That is `usual` unless the rounds are long."""
+    if room < 2 * _ROUNDS_BETWEEN * _SHORT_ROUND:
+        return usual
+    deepest = budget - room + int(room * _DEEPEST)
+    return min(max(budget - _ROUNDS_BETWEEN * sizes.round, deepest), usual)
+
+
+def default_summary(sizes: ConversationSizes, room: int, usual: int) -> int:
+    """The summary's limit when none is set. That is `usual` unless the rounds are long."""
+    return min(max(int(room * _LONG_ROUND_SUMMARY), usual * _SHORT_ROUND // sizes.round), usual)
+
+
+def rounds_within(tokens: int, sizes: ConversationSizes, summary: int) -> int:
     """How many rounds a prompt of this size holds, counting the one that is not answered yet."""
-    return max((tokens - shape.fixed - summary + shape.reply) // shape.round, 0)
+    return max((tokens - sizes.fixed - summary + sizes.reply) // sizes.round, 0)
 
 
-def _requests(shape: Shape, limits: Limits | None) -> Iterator[Request]:
+def _requests(sizes: ConversationSizes, limits: Limits | None) -> Iterator[Request]:
     held = summary = previous = 0
-    for done in range(shape.rounds):
+    for done in range(sizes.rounds):
         held += 1
         compacted = False
-        if limits and (held > rounds_within(limits.high, shape, summary) or held > (limits.max_rounds or held)):
-            kept = _kept(shape, limits, held, done + 1)
+        if limits and (held > rounds_within(limits.high, sizes, summary) or held > (limits.max_rounds or held)):
+            kept = _kept(sizes, limits, held, done + 1)
             if compacted := kept < held:
-                held, summary = kept, _summary(shape, limits, done + 1 - kept)
-        tokens = shape.fixed + summary + held * shape.round - shape.reply
-        yield Request(tokens, shape.fixed if compacted else previous, compacted)
+                held, summary = kept, _summary(sizes, limits, done + 1 - kept)
+        tokens = sizes.fixed + summary + held * sizes.round - sizes.reply
+        yield Request(tokens, sizes.fixed if compacted else previous, compacted)
         previous = tokens
 
 
-def _kept(shape: Shape, limits: Limits, held: int, seen: int) -> int:
-    summary = _summary(shape, limits, seen)
-    least = min(_KEPT_ROUNDS, max(rounds_within(limits.budget, shape, summary), 1))
-    wanted = rounds_within(limits.low, shape, summary)
-    if limits.max_rounds:
-        wanted = min(wanted, limits.max_rounds * (limits.low - shape.fixed) // (limits.high - shape.fixed))
+def _kept(sizes: ConversationSizes, limits: Limits, held: int, seen: int) -> int:
+    summary = _summary(sizes, limits, seen)
+    least = min(_KEPT_ROUNDS, max(rounds_within(limits.budget, sizes, summary), 1))
+    wanted = rounds_within(limits.low, sizes, summary)
+    if limits.max_rounds and held > limits.max_rounds:
+        wanted = min(wanted, int(limits.max_rounds * limits.kept_share))
     return min(max(wanted, least), held)
 
 
-def _summary(shape: Shape, limits: Limits, evicted: int) -> int:
-    return min(limits.summary, evicted * shape.round)
+def _summary(sizes: ConversationSizes, limits: Limits, evicted: int) -> int:
+    return min(limits.summary, evicted * sizes.round)
 
 
 def _total(requests: Iterable[Request]) -> Forecast:

@@ -16,7 +16,7 @@ from ctxmode import ContextManager, Snapshot
 
 from . import _managers
 from ._errors import CommandError
-from ._forecast import Limits, Shape, forecast, rounds_within
+from ._forecast import ConversationSizes, Limits, default_low, default_summary, forecast, rounds_within
 from ._outputs import print_json, refuse_clashes, writing
 from ._terminal import console, counted, plain, table
 from ._totals import CACHED_SHARE
@@ -82,14 +82,22 @@ def _plan(manager: ContextManager, options: argparse.Namespace) -> dict[str, Any
     session = manager.session(user="plan")
     session.add({"role": "user", "content": _filler(1)})
     snapshot = manager.snapshot(session.prompt().request_id)
-    shape = _shape(manager, snapshot.prompt.layers["system"], options)
+    sizes = _measured(manager, snapshot.prompt.layers["system"], options)
     budget, high, low = snapshot.budget, snapshot.high_watermark, snapshot.low_watermark
-    if shape.fixed + shape.user > budget:
-        raise CommandError(f"the first request needs {shape.fixed + shape.user:,} tokens but the budget is {budget:,}")
-    layers = _layers(snapshot)
+    if sizes.fixed + sizes.user > budget:
+        raise CommandError(f"the first request needs {sizes.fixed + sizes.user:,} tokens but the budget is {budget:,}")
+    settings, room, summary = manager.settings, budget - sizes.fixed, snapshot.limits["summary"]
+    # The settings show a watermark's usual value whether or not it was given, and only one that was given is fixed.
+    has_watermark = not manager._given.isdisjoint({"high_watermark", "low_watermark"})
+    if not has_watermark:
+        low = default_low(sizes, budget, room, low)
+    if settings.summary_tokens is None:
+        summary = default_summary(sizes, room, summary)
+    layers = _layers(snapshot, summary)
+    by_rounds = settings.max_rounds, settings.low_watermark if "low_watermark" in manager._given else 0.5
     limits = {
-        "layered": Limits(budget, high, low, layers["summary"], manager.settings.max_rounds),
-        "window": Limits(budget, high, low, 0, manager.settings.max_rounds),
+        "layered": Limits(budget, high, low, layers["summary"], *by_rounds),
+        "window": Limits(budget, high, low, 0, *by_rounds),
         "sliding_window": Limits(budget, budget, budget),
         "full": None,
     }
@@ -99,34 +107,36 @@ def _plan(manager: ContextManager, options: argparse.Namespace) -> dict[str, Any
         "layers": layers,
         "high_watermark": high,
         "low_watermark": low,
-        "round_tokens": shape.round,
-        "rounds_before_compaction": rounds_within(high, shape, 0),
-        "rounds_after_compaction": rounds_within(low, shape, layers["summary"]),
-        "strategies": {name: _priced(shape, each, budget, options) for name, each in limits.items()},
+        "round_tokens": sizes.round,
+        "rounds_before_compaction": rounds_within(high, sizes, 0),
+        "rounds_after_compaction": rounds_within(low, sizes, layers["summary"]),
+        "strategies": {name: _priced(sizes, each, budget, options) for name, each in limits.items()},
     }
 
 
-def _shape(manager: ContextManager, fixed: int, options: argparse.Namespace) -> Shape:
+def _measured(manager: ContextManager, fixed: int, options: argparse.Namespace) -> ConversationSizes:
     user = {"role": "user", "content": _filler(options.user_tokens)}
     reply = {"role": "assistant", "content": _filler(options.reply_tokens)}
     batch = _managers.full_history(manager).batch([[user, reply, user]], ids=False, every_turn=True)
     first, second = batch.tokens.tolist()
-    return Shape(options.rounds, fixed, first - fixed, second - 2 * first + fixed)
+    return ConversationSizes(options.rounds, fixed, first - fixed, second - 2 * first + fixed)
 
 
-def _layers(snapshot: Snapshot) -> dict[str, int]:
+def _layers(snapshot: Snapshot, summary: int) -> dict[str, int]:
     layers = {"system": snapshot.prompt.layers["system"]}
     # Limits can add up to more than the budget. The summary then gives way before the slots.
-    for name in ("slots", "summary"):
-        layers[name] = min(snapshot.limits[name], snapshot.budget - sum(layers.values()))
+    for name, limit in (("slots", snapshot.limits["slots"]), ("summary", summary)):
+        layers[name] = min(limit, snapshot.budget - sum(layers.values()))
     return layers | {"turns": snapshot.budget - sum(layers.values())}
 
 
-def _priced(shape: Shape, limits: Limits | None, budget: int, options: argparse.Namespace) -> dict[str, Any]:
-    totals = forecast(shape, limits)
+def _priced(
+    sizes: ConversationSizes, limits: Limits | None, budget: int, options: argparse.Namespace
+) -> dict[str, Any]:
+    totals = forecast(sizes, limits)
     read = CACHED_SHARE * options.input_price if options.cached_price is None else options.cached_price
     write = options.input_price if options.cache_write_price is None else options.cache_write_price
-    replies = shape.rounds * options.reply_tokens * options.output_price
+    replies = sizes.rounds * options.reply_tokens * options.output_price
     millions = options.conversations / 1e6
     return {
         "prompt_tokens": totals.tokens,
