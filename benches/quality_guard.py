@@ -13,14 +13,15 @@ from ctxmode import ContextManager
 from ctxmode.hooks import OpenAISummarizer, Summarizer, Turns
 
 SUITE = Path(__file__).parent / "data"
-HEADING = "Earlier in this conversation:\n"
 
 
 def built_in(model: str) -> Summarizer:
     def summarize(turns: Turns) -> str:
         session = ContextManager(model, budget=10**6, max_rounds=1, summary_tokens=turns.max_tokens).session()
         session.add(*turns, {"role": "user", "content": "ok"})
-        return session.prompt().messages[0]["content"].partition(HEADING)[2].partition("\n</ctx_memory>")[0]
+        # The standing statements count too, since the summary does not repeat them. Only quotations begin with "#".
+        memory = session.prompt().messages[0]["content"].partition("</ctx_memory>")[0]
+        return "\n".join(line for line in memory.splitlines() if line.startswith("#"))
 
     return summarize
 

@@ -1,17 +1,19 @@
-"""What `quality.py` compares with and plugs in: two ways to trim a history, a token counter and a small embedder."""
+"""What `quality.py` compares with and plugs in: the simple methods, a token counter and a small embedder."""
 
 from collections.abc import Callable
 from functools import cache
 
 import numpy as np
+import snowballstemmer
 from langchain_core import messages as langchain
+from quality_data import Message, said, words
+from rank_bm25 import BM25Okapi
 
 from ctxmode import ContextManager
 
-Message = dict[str, str]
-
 _KINDS = {"system": langchain.SystemMessage, "user": langchain.HumanMessage, "assistant": langchain.AIMessage}
 _ROLES = {kind: role for role, kind in _KINDS.items()}
+_stem = cache(snowballstemmer.stemmer("english").stemWord)
 
 
 class Counter:
@@ -67,6 +69,46 @@ def trim_messages(messages: list[Message], budget: int, count: Counter) -> list[
         include_system=True,
     )
     return [{"role": _ROLES[type(message)], "content": message.content} for message in kept]
+
+
+class Retriever:
+    """Gives half of the budget to the newest messages, and half to the older ones that BM25 finds for a question."""
+
+    def __init__(self, messages: list[Message], budget: int, count: Counter) -> None:
+        self._messages, self._room = messages, budget // 2
+        self._recent = sliding_window(messages, self._room, count)
+        self._sizes = np.array([count.message(message) for message in messages])
+        self._index = BM25Okapi([list(map(_stem, words(message["content"]))) for message in messages])
+
+    def prompt(self, question: Message) -> list[Message]:
+        scores = np.pad(self._index.get_scores(list(map(_stem, words(question["content"])))), 1)
+        # An answer often shares no word with the question, while the message beside it does.
+        worth = (scores[1:-1] + np.maximum(scores[:-2], scores[2:]) / 2) / np.sqrt(self._sizes)
+        ranked = np.argsort(-worth[: len(worth) - len(self._recent)], kind="stable")
+        ranked = ranked[self._sizes[ranked] < self._room / 2]
+        found = ranked[self._sizes[ranked].cumsum() <= self._room]
+        return [*(self._messages[at] for at in sorted(found)), *self._recent, question]
+
+
+def task_and_window(run: list[Message], budget: int, count: Counter) -> list[Message]:
+    """An agent's system prompt and task, and the newest steps that fit. A step is a reply and its observation."""
+    start, excess = 2, sum(map(count.message, run)) - budget
+    while excess > 0 and start + 2 < len(run):
+        excess -= sum(map(count.message, run[start : start + 2]))
+        start += 2
+    return run[:2] + run[start:]
+
+
+def masking(run: list[Message], budget: int, count: Counter) -> list[Message]:
+    """Hides an agent's observations, oldest first and never the newest, and drops steps only if that is not enough."""
+    shown, mask = list(run), said("user", "[omitted]")
+    excess = sum(map(count.message, run)) - budget
+    for at in range(3, len(run) - 1, 2):
+        if excess <= 0:
+            break
+        shown[at] = mask
+        excess -= count.message(run[at]) - count.message(mask)
+    return task_and_window(shown, budget, count)
 
 
 def onnx_embedder(name: str) -> Callable[[list[str]], list[np.ndarray]]:
