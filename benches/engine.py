@@ -11,21 +11,17 @@ prefills more than a fifth of what the sliding window does.
 
 import argparse
 import json
-import os
 import shutil
-import socket
-import subprocess
 import sys
-import tempfile
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import httpx
 import numpy as np
+from llama import llama_server
 from transformers import AutoTokenizer
 
 from ctxmode import ContextManager, Slot
@@ -121,36 +117,6 @@ def layouts(turns: list[Turn], encode: Encode, manager: ContextManager) -> dict[
         "Slots rewritten at the top": windowed(turns, encode, high, low, slots=True),
         "Full history": [encode(with_system(turn.history)) for turn in turns],
     }
-
-
-@contextmanager
-def llama_server(program: str, gguf: Path, context: int) -> Iterator[httpx.Client]:
-    """One slot and no cache in host memory, so the previous prompt is all that the server can reuse."""
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        port = probe.getsockname()[1]
-    command = [program, "-m", str(gguf), "--host", "127.0.0.1", "--port", str(port), "--offline"]
-    command += ["-c", str(context), "-np", "1", "--cache-ram", "0", "-t", str(os.cpu_count())]
-    with (
-        tempfile.TemporaryFile("w+", errors="replace") as log,
-        httpx.Client(base_url=f"http://127.0.0.1:{port}", timeout=600, trust_env=False) as client,
-        subprocess.Popen(command, stdout=log, stderr=log) as server,
-    ):
-        try:
-            deadline = time.monotonic() + 300
-            while not is_ready(client):
-                if server.poll() is not None or time.monotonic() > deadline:
-                    log.seek(0)
-                    sys.exit(f"llama-server did not start:\n{log.read()[-2000:]}")
-                time.sleep(0.1)
-            yield client
-        finally:
-            server.kill()
-
-
-def is_ready(client: httpx.Client) -> bool:
-    with suppress(httpx.TransportError):
-        return client.get("/health").is_success
-    return False
 
 
 def send(client: httpx.Client, ids: list[int]) -> Reply:

@@ -12,7 +12,7 @@ from workload import ROOT, qwen
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", type=Path, help="a folder of dialogues; docs/benchmarks.md says which")
-    parser.add_argument("--gguf", type=Path, help="SmolLM2-135M-Instruct, for llama-server")
+    parser.add_argument("--gguf", type=Path, help="SmolLM2-1.7B-Instruct, or a smaller SmolLM2, for llama-server")
     given = parser.parse_args()
     data = ["--data", given.data] if given.data else []
     (ROOT / ".benchmarks").mkdir(exist_ok=True)
@@ -25,6 +25,7 @@ def main() -> int:
         "quality": ([*data, "--model", qwen()], None if data else "DATA"),
         "conformance": (data, None if data else "DATA"),
         "engine": ([*data, "--gguf", given.gguf], None if given.gguf else "GGUF"),
+        "answers": (["--gguf", given.gguf], None if given.gguf else "GGUF"),
     }
     failed = False
     for name, (arguments, lacking) in scripts.items():
