@@ -6,7 +6,7 @@
 use rustc_hash::FxHashSet;
 
 use crate::text::{
-    Cues, Word, WordKind, cues_of, denied, fold, is_line_break, names_nothing, numerals, read, sentences, terms,
+    Cues, Word, WordKind, cues_of, fold, is_line_break, mark_denied, names_nothing, numerals, read, sentences, terms,
     without_label, words,
 };
 
@@ -25,6 +25,7 @@ pub(super) fn without_inventions(summary: &str, sources: &[&str]) -> (String, us
         let all = invented.len();
         invented.retain(|span| {
             read(&text[span.clone()], &mut list);
+            mark_denied(&text[span.clone()], &mut list);
             !known.bears_out(&text[span.clone()], &list)
         });
         for span in &invented {
@@ -94,7 +95,8 @@ impl Known {
         if !cues_of(own).has(Cues::RULE | Cues::NEGATION) || own.iter().all(is_translated) {
             return true;
         }
-        let about = if cues_of(own).has(Cues::RULE) { own } else { &own[denied(own)] };
+        let is_rule = cues_of(own).has(Cues::RULE);
+        let about: Vec<_> = own.iter().filter(|word| is_rule || word.cues.has(Cues::DENIED)).collect();
         let subjects = about.iter().filter(|word| word.start >= user_end && !names_nothing(word));
         let (mut found, mut all) = (0, 0);
         for word in subjects {

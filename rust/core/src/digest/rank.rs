@@ -10,8 +10,8 @@ use rustc_hash::FxHashMap;
 
 use super::{Quote, Reception, quotes, worth};
 use crate::text::{
-    Cues, Passage, Speaker, Word, WordKind, cues_of, denied, dismisses, hash, is_question, names_nothing, pair, read,
-    words,
+    Cues, Passage, Speaker, Word, WordKind, cues_of, dismisses, hash, is_question, mark_denied, names_nothing, pair,
+    read, words,
 };
 
 /// The estimated tokens of a line's label.
@@ -94,7 +94,9 @@ impl<'a> Pool<'a> {
             let first = pool.clauses.len();
             let (own, tied_from) = quotes::append(&mut pool.clauses, evicted, at, &mut list);
             pool.join_from(tied_from);
-            own.into_iter().zip(first..).for_each(|(clause, at)| pool.weigh(at, &list[clause.words]));
+            own.into_iter()
+                .zip(first..)
+                .for_each(|(clause, at)| pool.weigh(at, &passage.text, &mut list[clause.words]));
         }
         old.for_each(|clause| pool.add_kept(clause, &mut list));
         pool.weigh_terms();
@@ -104,9 +106,12 @@ impl<'a> Pool<'a> {
     fn add_kept(&mut self, clause: &'a Quote<String>, list: &mut Vec<Word<'a>>) {
         read(&clause.text, list);
         // A written summary may have taken the place of what a reply was about.
-        if !clause.tied || self.clauses.last().is_some_and(|last| last.index + 2 >= clause.index) || !dismisses(list) {
+        if !clause.tied
+            || self.clauses.last().is_some_and(|last| last.index + 2 >= clause.index)
+            || !dismisses(&clause.text, list)
+        {
             self.clauses.push(clause.map(String::as_str));
-            self.weigh(self.clauses.len() - 1, list);
+            self.weigh(self.clauses.len() - 1, &clause.text, list);
         }
     }
 
@@ -120,8 +125,8 @@ impl<'a> Pool<'a> {
         }
     }
 
-    /// Puts clause `at`, which has the words in `list`, in a unit and notes its terms.
-    fn weigh(&mut self, at: usize, list: &[Word]) {
+    /// Puts clause `at`, whose words in `list` were read from `text`, in a unit and notes its terms.
+    fn weigh(&mut self, at: usize, text: &str, list: &mut [Word]) {
         let (clause, before) = (self.clauses[at], self.clauses[..at].last().copied());
         let joined = before.filter(|before| clause.tied && before.index + 2 >= clause.index);
         if joined.is_none() {
@@ -131,8 +136,12 @@ impl<'a> Pool<'a> {
         let is_prose = clause.speaker != Speaker::Tool && clause.reception != Reception::Code;
         let by_user = is_prose && clause.speaker != Speaker::Assistant;
         self.salt = clause.name.filter(|_| by_user).map_or(0, hash);
-        let denied = if asks || !cues.has(Cues::NEGATION) { 0..0 } else { denied(list) };
-        let constrains = !asks && (!denied.is_empty() || cues.has(Cues::RULE | Cues::LIMIT | Cues::CHANGE));
+        let negates = by_user && !asks && cues.has(Cues::NEGATION);
+        if negates {
+            mark_denied(text, list);
+        }
+        let constrains =
+            !asks && (negates && cues_of(list).has(Cues::DENIED) || cues.has(Cues::RULE | Cues::LIMIT | Cues::CHANGE));
         // The items of a refused list are constraints too.
         self.is_constraining = by_user && (constrains || joined.is_some() && self.is_constraining);
         let age = self.newest_turn - clause.turn;
@@ -147,11 +156,12 @@ impl<'a> Pool<'a> {
                 continue;
             }
             let [mut alone, together] = worth::terms(list, at, by_user);
-            let is_subject = has_rule || (denied.contains(&at) && alone.1 > 0.0);
+            let is_denied = word.cues.has(Cues::DENIED);
+            let is_subject = has_rule || (is_denied && alone.1 > 0.0);
             if is_subject && subjects > 0 && !is_filler && word.text.len() <= worth::LONGEST_WORD {
                 alone.1 = alone.1.max(if has_rule { 8.0 } else { 4.0 });
                 subjects -= 1;
-            } else if denied.contains(&at) && by_user && !is_filler {
+            } else if is_denied && !is_filler {
                 alone.1 = alone.1.max(0.5);
             }
             // A reference or an address is needed later, whoever gave it and however it was taken.
@@ -160,11 +170,11 @@ impl<'a> Pool<'a> {
                 alone.1 *= (6.0 / factor).max(1.0);
             }
             for (hash, weight) in [alone, together].into_iter().filter(|&(_, weight)| weight > 0.0) {
-                self.note(hash, weight * factor, by_user, denied.contains(&at));
+                self.note(hash, weight * factor, by_user, is_denied);
             }
         }
         if let Some(before) = joined.filter(|_| by_user) {
-            let (refused, is_reply) = (dismisses(list), before.index != clause.index && is_question(before.text));
+            let (refused, is_reply) = (dismisses(text, list), before.index != clause.index && is_question(before.text));
             if refused || is_reply && list.iter().all(Word::is_plain) {
                 self.answered(refused, cues.has(Cues::DEFERRAL));
             }

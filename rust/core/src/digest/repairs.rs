@@ -7,7 +7,7 @@ use rustc_hash::FxHashSet;
 
 use super::{Quote, Reception, quotes, worth};
 use crate::text::{
-    Cues, Passage, Speaker, Word, WordKind, clauses, cues_of, denied, dismisses, is_question, names_nothing, read,
+    Cues, Passage, Speaker, Word, WordKind, clauses, cues_of, dismisses, is_question, mark_denied, names_nothing, read,
     without_label, words,
 };
 
@@ -76,12 +76,16 @@ pub(super) fn losses<'a>(
     let (mut lost, mut list) = (Vec::new(), Vec::new());
     for unit in candidates(turns, background).chunk_by(|_, next| next.tied).rev() {
         // The assistant names values in passing, as in "red, green or gray", so the user's words are kept apart.
-        let (mut all, mut users) = (Vec::new(), Vec::new());
+        let (mut all, mut users, mut denied) = (Vec::new(), Vec::new(), Vec::new());
         let (mut stated, mut dismissed) = (Cues::NONE, false);
         for quote in unit {
             read(quote.text, &mut list);
+            mark_denied(quote.text, &mut list);
+            // A negation also governs the lines that are tied to it, such as the items of a refused list.
+            let is_governed = stated.has(Cues::NEGATION);
+            denied.extend(list.iter().filter(|word| is_governed || word.cues.has(Cues::DENIED)));
             if quote.speaker == Speaker::User && !is_question(quote.text) {
-                dismissed |= quote.tied && dismisses(&list);
+                dismissed |= quote.tied && dismisses(quote.text, &list);
                 stated |= cues_of(&list);
             }
             users.extend(list.iter().filter(|_| quote.speaker == Speaker::User));
@@ -95,7 +99,7 @@ pub(super) fn losses<'a>(
                 && !said.anywhere.contains(&word.hash)
                 && !restored.anywhere.contains(&word.hash)
         };
-        let refused = if dismissed { &all[..] } else { &all[denied(&all)] };
+        let refused = if dismissed { &all } else { &denied };
         // "They cancelled it" reports "I don't want it", but is the opposite of "Don't cancel it".
         let reported = if !dismissed && stated.has(Cues::RETRACTION) { &said.negated } else { &said.refused };
         let priority = if missing.len() < before

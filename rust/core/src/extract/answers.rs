@@ -3,14 +3,12 @@
 //! A "no" rejects a value only if the question was about that value alone. "Anything else?" is about none.
 
 use super::Stance::{Chosen, Rejected, Unsure};
-use super::clauses::{self, Clause};
 use super::fold::Folded;
+use super::lists;
 use super::mentions::{Finder, Mention};
-use super::scope::{Verdict, verdict};
-use super::stance::{self, Firmness, Reading};
-use super::tokens;
+use super::stance::{self, Precedence, Reading};
 use crate::text::Sense::{self, *};
-use crate::text::units;
+use crate::text::{Segment, Verdict, units, verdict};
 
 /// The stance that the opening of `reply` takes on the values in `asked`.
 pub(super) fn read(finder: &Finder, reply: &Folded, own: &[Mention], asked: &str) -> Vec<(Mention, Reading)> {
@@ -19,43 +17,44 @@ pub(super) fn read(finder: &Finder, reply: &Folded, own: &[Mention], asked: &str
     if offered.is_empty() {
         return Vec::new();
     }
-    let (opening, _) = clauses::opening(&reply.lower, own);
+    let (opening, _) = lists::opening(&reply.lower, own);
     let mut said: Vec<Sense> = Vec::new();
-    for clause in opening.iter().take(3) {
-        if stance::asks(clause) || clause.senses.iter().any(|s| matches!(s, Value(_) | Other | If)) {
-            said.extend(clause.senses.first().filter(|first| said.is_empty() && matches!(first, Yes | Nope)));
+    for segment in opening.iter().take(3) {
+        if stance::asks(segment) || segment.senses.iter().any(|s| matches!(s, Value(_) | Other | If)) {
+            said.extend(segment.senses.first().filter(|first| said.is_empty() && matches!(first, Yes | Nope)));
             break;
         }
         // "Okay, I don't need it" is a no, and so is "No, that's fine".
-        if answer(&said) == Some(false) && !clause.senses.contains(&Want) {
+        if answer(&said) == Some(false) && !segment.senses.contains(&Want) {
             continue;
         }
-        if answer(&clause.senses).is_some() || clause.senses.iter().any(|s| matches!(s, First | Second | Last | Hedge))
+        if answer(&segment.senses).is_some()
+            || segment.senses.iter().any(|s| matches!(s, First | Second | Last | Hedge))
         {
-            said.clone_from(&clause.senses);
+            said.clone_from(&segment.senses);
         }
     }
     // "I work mornings, so the latter" gives its reason first, and its answer outweighs the values in that.
-    let points = |clause: &&Clause| {
-        let senses = &clause.senses;
+    let points = |segment: &&Segment| {
+        let senses = &segment.senses;
         senses.iter().any(|s| matches!(s, First | Second | Last))
             && senses.iter().all(|s| matches!(s, First | Second | Last | I | Aux | Want | Prefer | It | Done))
     };
     let conclusion = opening.last().filter(|last| said.is_empty() && !last.queried).filter(points);
-    said.extend(conclusion.iter().flat_map(|clause| &clause.senses));
-    let firmness = if conclusion.is_some() { Firmness::Wanted } else { Firmness::Received };
+    said.extend(conclusion.iter().flat_map(|segment| &segment.senses));
+    let precedence = if conclusion.is_some() { Precedence::Wanted } else { Precedence::Received };
     if said.is_empty() {
         return Vec::new();
     }
 
-    let clauses = clauses::split(&tokens::read(&asked.lower, &offered), &offered);
-    let readings = stance::read(&clauses, &offered, true);
-    let (about, pure) = question(&clauses, said.contains(&It) && said.contains(&Not));
+    let segments = lists::split(&asked.lower, &offered);
+    let readings = stance::read(&segments, &offered, true);
+    let (about, pure) = question(&segments, said.contains(&It) && said.contains(&Not));
     let about: Vec<usize> = about
         .into_iter()
         .filter(|&value| !offered[value].slots.iter().all(|s| s.1.is_empty()) || answer(&said) == Some(false))
         .collect();
-    let reading = |value: usize, stance| (offered[value].clone(), Reading { firmness, ..Reading::plain(stance) });
+    let reading = |value: usize, stance| (offered[value].clone(), Reading { precedence, ..Reading::plain(stance) });
     // In "Friday morning or afternoon?" the options start at "morning".
     let options = about.windows(2).position(|pair| offered[pair[0]].rivals(&offered[pair[1]]));
     let options = &about[options.unwrap_or(0)..];
@@ -85,11 +84,11 @@ pub(super) fn read(finder: &Finder, reply: &Folded, own: &[Mention], asked: &str
             let wants = said.contains(&Want);
             let agreed = |&value: &usize| {
                 let (mention, agreed) = reading(value, if wants { Chosen } else { readings[value].stance });
-                (mention, Reading { yields: readings[value].yields, ..agreed })
+                (mention, Reading { is_replaceable: readings[value].is_replaceable, ..agreed })
             };
             settled.map(agreed).collect()
         }
-        (Some(false), &[value]) if readings[value].stance == Chosen && !readings[value].yields => {
+        (Some(false), &[value]) if readings[value].stance == Chosen && !readings[value].is_replaceable => {
             vec![reading(value, Rejected)]
         }
         // "Neither", to "black or red?"
@@ -110,20 +109,20 @@ fn answer(senses: &[Sense]) -> Option<bool> {
 }
 
 /// The values that the last question is about, and whether it asks nothing but which one is meant.
-fn question(clauses: &[Clause], pointed: bool) -> (Vec<usize>, bool) {
-    let sentences: Vec<&[Clause]> = clauses.split_inclusive(|clause| clause.ends_sentence).collect();
-    let values = |clauses: &[Clause]| -> Vec<usize> {
-        let senses = clauses.iter().flat_map(|clause| &clause.senses);
+fn question(segments: &[Segment], pointed: bool) -> (Vec<usize>, bool) {
+    let sentences: Vec<&[Segment]> = segments.split_inclusive(|segment| segment.ends_sentence).collect();
+    let values = |segments: &[Segment]| -> Vec<usize> {
+        let senses = segments.iter().flat_map(|segment| &segment.senses);
         senses.filter_map(|sense| if let Value(value) = sense { Some(*value) } else { None }).collect()
     };
-    let is_question = |clause: &Clause| clause.queried || clause.senses.last() == Some(&Ask);
+    let is_question = |segment: &Segment| segment.queried || segment.senses.last() == Some(&Ask);
     let Some(at) = sentences.iter().rposition(|sentence| sentence.last().is_some_and(is_question)) else {
         // "I don't need it" can also answer a statement.
-        return (if pointed { values(clauses) } else { Vec::new() }, false);
+        return (if pointed { values(segments) } else { Vec::new() }, false);
     };
     let sentence = sentences[at];
     let last = &sentence[sentence.len() - 1..];
-    let has = |test: fn(&Sense) -> bool| last.iter().flat_map(|clause| &clause.senses).any(test);
+    let has = |test: fn(&Sense) -> bool| last.iter().flat_map(|segment| &segment.senses).any(test);
     // "Has the refund arrived?" asks what happened, and "do you mind" turns the answer round.
     if has(|sense| matches!(sense, Event | Got | Dislike)) {
         return (Vec::new(), false);

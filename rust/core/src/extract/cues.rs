@@ -9,8 +9,8 @@ use super::SlotSpec;
 use super::fold::Folded;
 use super::mentions::Mention;
 use super::passing;
-use super::tokens::{is_function_word, starts_with_known_word};
-use crate::text::{is_unspaced, units};
+use crate::text::Sense::*;
+use crate::text::{is_unspaced, pause, phrase, units};
 
 /// How far from a value a cue counts, in bytes.
 const REACH: usize = 40;
@@ -84,8 +84,11 @@ pub(super) fn assign(cues: &[Cues], text: &str, asked: Option<&str>, mentions: &
         return;
     }
     let asked = Folded::new(asked.unwrap_or_default()).lower;
-    let asked: BTreeSet<&str> =
-        asked.split_inclusive(['.', '。', '!', '?']).filter(|s| s.ends_with('?')).flat_map(stems).collect();
+    let asked: BTreeSet<&str> = asked
+        .split_inclusive(|c| matches!(pause(c), Some(Stop | Query)))
+        .filter(|s| s.ends_with('?'))
+        .flat_map(stems)
+        .collect();
     let mut previous: Option<(usize, usize)> = None;
     mentions.retain_mut(|mention| {
         let (span, generic) = (mention.span.clone(), generic(mention));
@@ -94,6 +97,8 @@ pub(super) fn assign(cues: &[Cues], text: &str, asked: Option<&str>, mentions: &
         }
         let before = &text[text.ceil_char_boundary(span.start.saturating_sub(REACH))..span.start];
         let after = &text[span.end..text.floor_char_boundary(span.end + REACH)];
+        // A hyphen joins a number to what it counts: "2-bedroom".
+        let ends_clause = |c: char| c != '-' && pause(c).is_some();
         let (before, after) = (before.rsplit(ends_clause).next(), after.split(ends_clause).next());
         let (before, after) = (before.unwrap_or_default(), after.unwrap_or_default());
         let lead = units(before).last().map_or("", |(_, word)| word);
@@ -124,8 +129,15 @@ pub(super) fn assign(cues: &[Cues], text: &str, asked: Option<&str>, mentions: &
     });
 }
 
-fn ends_clause(c: char) -> bool {
-    matches!(c, ',' | '.' | '。' | ';' | '!' | '?' | '\n')
+/// Whether the word is grammar, and says nothing about a subject.
+pub(super) fn is_function_word(word: &str) -> bool {
+    let senses = phrase(word, word.len()).filter(|&(length, _)| length == word.len()).unwrap_or_default().1;
+    let noun = matches!(word, "order" | "码" | "号" | "色" | "件" | "张" | "份");
+    !noun && matches!(senses, [Filler | It | I | You | Be | Aux | To | From | And | Or | No | Link | All | If | Have])
+}
+
+pub(super) fn starts_with_known_word(text: &str) -> bool {
+    phrase(text, text.len()).is_some_and(|(_, senses)| senses != [Other])
 }
 
 /// The content words of a text, cut short enough for their forms to agree. A Han character is a word.

@@ -13,7 +13,6 @@ use super::cues::{self, Cues};
 use super::fold::{Folded, stands_alone};
 use super::passing::{self, Bound};
 use super::pattern::Pattern;
-use super::tokens;
 use crate::text::{is_unspaced, units};
 
 #[derive(Clone, Debug)]
@@ -138,7 +137,7 @@ fn spell(slot: usize, spec: &SlotSpec) -> Result<BTreeMap<String, Spelling>, Str
             if lower.is_empty() {
                 return Err("has an empty choice".into());
             }
-            let common = cased != lower && tokens::is_function_word(&lower) && !cues::is_generic(&lower);
+            let common = cased != lower && cues::is_function_word(&lower) && !cues::is_generic(&lower);
             let spelling = Spelling { slot, value: value.clone(), cased: common.then(|| cased.into_owned()) };
             if all.insert(lower, spelling).is_some_and(|earlier| earlier.value != *value) {
                 return Err(format!("has the spelling {written:?} for two of its choices"));
@@ -196,7 +195,7 @@ fn in_compound(text: &str, span: &Range<usize>) -> bool {
     let single = chars.next().is_some_and(is_unspaced) && chars.next().is_none();
     let rest = &text[span.end..];
     // In Japanese a particle follows, which is written in hiragana.
-    single && rest.starts_with(|c| is_unspaced(c) && !matches!(c, 'ぁ'..='ゖ')) && !tokens::starts_with_known_word(rest)
+    single && rest.starts_with(|c| is_unspaced(c) && !matches!(c, 'ぁ'..='ゖ')) && !cues::starts_with_known_word(rest)
 }
 
 pub(super) fn is_identifier(text: &str) -> bool {

@@ -1,20 +1,18 @@
 //! The built-in slot extractor: finds the slots' values in a user's message and reads the stance taken on each.
 //!
-//! A message passes through `mentions` (where the values are), `tokens` (what the other words do), `clauses` (which
-//! words belong to which value) and `stance` (what they say about it). No step looks further than a fixed distance
-//! from a value or passes over a word more than a fixed number of times, so time is linear.
+//! `mentions` finds where the values are, and `lists` which words belong to which value. The `text` module says what a
+//! negation governs and what is taken back, and `stance` turns that into a stance on each value. No step looks further
+//! than a fixed distance from a value or passes over a word more than a fixed number of times, so time is linear.
 
 mod answers;
-mod clauses;
 mod cues;
 mod fold;
+mod lists;
 mod mentions;
 mod passing;
 mod pattern;
 mod retraction;
-mod scope;
 mod stance;
-mod tokens;
 
 use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
@@ -23,7 +21,7 @@ use crate::slots::full_key;
 pub use answers::refers_back;
 use mentions::{Finder, Mention};
 pub(crate) use pattern::pattern;
-use stance::{Firmness, Reading};
+use stance::{Precedence, Reading};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
@@ -36,7 +34,7 @@ pub struct SlotSpec {
     pub description: Option<String>,
 }
 
-/// In the order of applying: a choice clears a doubt, so a doubt that stands beside it comes after.
+/// In the order of applying: a choice clears its slot's pending value, so an unsure value beside it comes after.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Stance {
     Rejected,
@@ -86,10 +84,10 @@ impl Extractor {
             false => retraction::read(finder, &text, &mentions, asked, recent),
         };
         let (conclusion, mut said): (Vec<_>, Vec<_>) =
-            answered.into_iter().partition(|(_, reading)| reading.firmness == Firmness::Wanted);
+            answered.into_iter().partition(|(_, reading)| reading.precedence == Precedence::Wanted);
         if !mentions.is_empty() {
-            let clauses = clauses::split(&tokens::read(&text.lower, &mentions), &mentions);
-            let readings = stance::read(&clauses, &mentions, false);
+            let segments = lists::split(&text.lower, &mentions);
+            let readings = stance::read(&segments, &mentions, false);
             said.extend(mentions.into_iter().zip(readings));
         }
         said.extend(conclusion);
@@ -109,17 +107,18 @@ fn settle(said: &[(Mention, Reading)]) -> Vec<Finding> {
         };
         for (slot, value) in &mention.slots {
             let held = last.entry((*slot, value)).or_insert((place, reading));
-            // Neither a doubt nor a remark about the past takes back what the same message has settled.
-            let remark = reading.stance == Stance::Chosen && reading.firmness < held.1.firmness.min(Firmness::Plain);
+            // Neither an unsure mention nor a remark about the past takes back what the same message has settled.
+            let remark =
+                reading.stance == Stance::Chosen && reading.precedence < held.1.precedence.min(Precedence::Plain);
             if held.1.stance == Stance::Unsure || !(reading.stance == Stance::Unsure || remark) {
                 *held = (place, reading);
             }
         }
     }
-    let mut winners: FxHashMap<usize, (bool, Firmness, usize)> = FxHashMap::default();
+    let mut winners: FxHashMap<usize, (bool, Precedence, usize)> = FxHashMap::default();
     for (&(slot, value), (place, reading)) in &last {
         if reading.stance == Stance::Chosen && !value.is_empty() {
-            let claim = (!reading.yields, reading.firmness.min(Firmness::Plain), *place);
+            let claim = (!reading.is_replaceable, reading.precedence.min(Precedence::Plain), *place);
             winners.entry(slot).and_modify(|best| *best = claim.max(*best)).or_insert(claim);
         }
     }
@@ -127,15 +126,15 @@ fn settle(said: &[(Mention, Reading)]) -> Vec<Finding> {
     for ((slot, value), (place, reading)) in last {
         let beaten = winners.get(&slot).is_some_and(|winner| winner.2 != place);
         let stance = match reading.stance {
-            _ if beaten && reading.yields => Stance::Rejected,
+            _ if beaten && reading.is_replaceable => Stance::Rejected,
             Stance::Chosen if beaten => continue,
-            Stance::Unsure if beaten && reading.firmness < Firmness::Plain => continue,
+            Stance::Unsure if beaten && reading.precedence < Precedence::Plain => continue,
             stance => stance,
         };
         if !value.is_empty() || reading.stance == Stance::Rejected {
             findings.push((
                 place,
-                Finding { slot, value: value.to_owned(), stance, remark: reading.firmness == Firmness::Aside },
+                Finding { slot, value: value.to_owned(), stance, remark: reading.precedence == Precedence::Aside },
             ));
         }
     }

@@ -1,17 +1,17 @@
-//! Decides the stance on each value from the words around it, the mood of its clause, and the clause after.
+//! Decides the stance on each value from the words around it, the mood of its segment, and the segment after.
 //!
 //! Where the words can be read both ways the stance is unsure, which disturbs nothing that is settled.
 
 use super::Stance::{self, Chosen, Rejected, Unsure};
-use super::clauses::{Clause, Group};
+use super::lists::{self, Group};
 use super::mentions::Mention;
 use super::passing::Bound;
-use super::scope::{FAR, Lead, Verdict, verdict};
 use crate::text::Sense::{self, *};
+use crate::text::{FAR, Scope, Segment, Verdict, verdict};
 
 /// Which of two values for one slot is meant: "I ordered black and got red" asks for black.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) enum Firmness {
+pub(super) enum Precedence {
     Received,
     /// A remark with a verb of its own ("the red one looks like plastic"), or somebody else's wish.
     Aside,
@@ -24,14 +24,14 @@ pub(super) enum Firmness {
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Reading {
     pub stance: Stance,
-    pub firmness: Firmness,
+    pub precedence: Precedence,
     /// It is rejected if the message chooses another value for its slot.
-    pub yields: bool,
+    pub is_replaceable: bool,
 }
 
 impl Reading {
     pub fn plain(stance: Stance) -> Self {
-        Self { stance, firmness: Firmness::Plain, yields: false }
+        Self { stance, precedence: Precedence::Plain, is_replaceable: false }
     }
 }
 
@@ -43,59 +43,60 @@ struct Mood {
 }
 
 /// One reading for each mention. `as_statement` reads a question as what a "yes" to it would say.
-pub(super) fn read(clauses: &[Clause], mentions: &[Mention], as_statement: bool) -> Vec<Reading> {
+pub(super) fn read(segments: &[Segment], mentions: &[Mention], as_statement: bool) -> Vec<Reading> {
     let mut readings = vec![Reading::plain(Unsure); mentions.len()];
     let mut carried = Mood::default();
-    // The values that a clause without any would be about, and whether the user has signalled a change of mind since.
+    // The values that a segment without any would be about, and whether the user has signalled a change of mind since.
     let (mut subject, mut rethought): (Vec<usize>, bool) = (Vec::new(), false);
     // A subject that was only remarked on stays the topic of its sentence, and a refusal there is of it.
     let (mut topic, mut refused): (Option<usize>, bool) = (None, false);
-    for clause in clauses {
-        let has = |sense| clause.senses.contains(&sense);
-        let groups = clause.groups(mentions);
+    for segment in segments {
+        let has = |sense| segment.senses.contains(&sense);
+        let groups = lists::groups(&segment.senses, mentions);
         carried.conditional |= has(If);
         rethought |= has(Rethink) || has(Nope);
         refused |= has(Nope);
         if groups.is_empty() {
-            let plain = !has(Other) && !has(Hedge) && !carried.conditional && !asks(clause) && !as_statement;
-            if let Some(value) = topic.take_if(|_| plain && verdict(&clause.senses) == Some(Verdict::Refused)) {
+            let plain = !has(Other) && !has(Hedge) && !carried.conditional && !asks(segment) && !as_statement;
+            if let Some(value) = topic.take_if(|_| plain && verdict(&segment.senses) == Some(Verdict::Refused)) {
                 readings[value].stance = Rejected;
             }
             if has(Other) || carried.conditional {
                 subject.clear();
             }
             if !as_statement {
-                subject.iter().for_each(|&value| comment(clause, rethought, &mentions[value], &mut readings[value]));
+                subject.iter().for_each(|&value| comment(segment, rethought, &mentions[value], &mut readings[value]));
             }
             // A verdict is passed once, which also keeps the time linear.
-            if !clause.senses.iter().all(|sense| matches!(sense, Rethink | Nope)) || subject.len() > 8 {
+            if !segment.senses.iter().all(|sense| matches!(sense, Rethink | Nope)) || subject.len() > 8 {
                 subject.clear();
             }
             carried.hedged = has(Hedge) && !has(Other);
         } else {
-            let mood = Mood { question: !as_statement && asks(clause) && !proposes(clause, refused), ..carried };
-            read_groups(clause, &groups, mood, mentions, &mut readings);
+            let mood = Mood { question: !as_statement && asks(segment) && !proposes(segment, refused), ..carried };
+            read_groups(segment, &groups, mood, mentions, &mut readings);
             for &value in groups.iter().flat_map(|group| &group.values).filter(|_| rethought) {
-                if matches!(readings[value].firmness, Firmness::Aside | Firmness::Remark) {
-                    readings[value].firmness = Firmness::Plain;
+                if matches!(readings[value].precedence, Precedence::Aside | Precedence::Remark) {
+                    readings[value].precedence = Precedence::Plain;
                 }
             }
             subject = groups.into_iter().next_back().map(|group| group.values).unwrap_or_default();
             (rethought, carried.hedged) = (false, false);
             refused |= subject.iter().any(|&value| readings[value].stance == Rejected);
-            let remarked = |&value: &usize| readings[value].firmness < Firmness::Plain && !mentions[value].identifier;
+            let remarked =
+                |&value: &usize| readings[value].precedence < Precedence::Plain && !mentions[value].identifier;
             topic = subject.last().copied().filter(remarked);
         }
-        if clause.ends_sentence {
+        if segment.ends_sentence {
             (carried, topic) = (Mood::default(), None);
         }
     }
     readings
 }
 
-/// Whether the clause asks for information. "Could you make it red?" and "不是说了要红色吗" do not.
-pub(super) fn asks(clause: &Clause) -> bool {
-    let senses = clause.senses.as_slice();
+/// Whether the segment asks for information. "Could you make it red?" and "不是说了要红色吗" do not.
+pub(super) fn asks(segment: &Segment) -> bool {
+    let senses = segment.senses.as_slice();
     let has = |sense| senses.contains(&sense);
     let inverted = matches!(
         senses,
@@ -103,53 +104,53 @@ pub(super) fn asks(clause: &Clause) -> bool {
     ) && !matches!(senses, [Be, I, Want, ..]);
     let stated = matches!(senses, [I, Want | Prefer, ..] | [I, Aux, Want | Not, ..]) && !has(Ask);
     let request = has(Request) && !has(Say) && !matches!(senses, [.., Value(_), Request] if senses.len() == 2);
-    !request && !reminds(clause) && (has(Ask) || inverted || has(Request) || clause.queried && !stated)
+    !request && !reminds(segment) && (has(Ask) || inverted || has(Request) || segment.queried && !stated)
 }
 
 /// Whether a question puts a value in the place of one that was turned down: "Not Monday. How about Friday?"
-fn proposes(clause: &Clause, refused: bool) -> bool {
-    let (senses, has) = (&clause.senses, |sense| clause.senses.contains(&sense));
+fn proposes(segment: &Segment, refused: bool) -> bool {
+    let (senses, has) = (&segment.senses, |sense| segment.senses.contains(&sense));
     let bare =
         senses.iter().all(|s| matches!(s, Value(_) | Request | Rethink) || *s == Ask && has(Suggest) || *s == Suggest);
     refused && bare || has(Instead) && has(Good) && !has(Other) && !has(Ask)
 }
 
-/// Whether the clause is a rhetorical "didn't I say".
-fn reminds(clause: &Clause) -> bool {
-    let senses = clause.senses.strip_prefix(&[I]).unwrap_or(&clause.senses);
-    (clause.queried || senses.last() == Some(&Ask))
+/// Whether the segment is a rhetorical "didn't I say".
+fn reminds(segment: &Segment) -> bool {
+    let senses = segment.senses.strip_prefix(&[I]).unwrap_or(&segment.senses);
+    (segment.queried || senses.last() == Some(&Ask))
         && matches!(senses, [Not, Be, Say | Want, ..] | [Aux, Not, I, Say, ..])
 }
 
-fn read_groups(clause: &Clause, groups: &[Group], mood: Mood, mentions: &[Mention], readings: &mut [Reading]) {
-    let pure = !clause.senses.contains(&Other);
-    let prefers = clause.senses.iter().any(|sense| matches!(sense, Prefer | Want | Good))
-        || matches!(clause.senses[..], [Value(_), Than, Value(_)]);
-    let compares = clause.senses.contains(&Than);
-    let mut previous: Option<(&Group, Lead)> = None;
+fn read_groups(segment: &Segment, groups: &[Group], mood: Mood, mentions: &[Mention], readings: &mut [Reading]) {
+    let pure = !segment.senses.contains(&Other);
+    let prefers = segment.senses.iter().any(|sense| matches!(sense, Prefer | Want | Good))
+        || matches!(segment.senses[..], [Value(_), Than, Value(_)]);
+    let compares = segment.senses.contains(&Than);
+    let mut previous: Option<(&Group, Scope)> = None;
     let mut hedged = mood.hedged;
     for group in groups {
         let mut before = group.before;
-        if previous.is_none() && reminds(clause) {
+        if previous.is_none() && reminds(segment) {
             before = before.iter().position(|&sense| sense == Not).map_or(before, |at| &before[at + 1..]);
         }
         let last = previous.and_then(|(group, _)| group.values.last().copied());
         let rivals = last.is_some_and(|last| mentions[last].rivals(&mentions[group.values[0]]));
         let governed = before.iter().any(|s| matches!(s, Want | Prefer | Be | Not | I | Change | Past | Got | Instead));
-        let inherited = previous.filter(|(earlier, lead)| {
+        let inherited = previous.filter(|(earlier, scope)| {
             // "not 42 43" contrasts, and "不要黑色红色" lists.
             let contrast = rivals
                 && !before.contains(&To)
                 && !before.contains(&Become)
-                && (lead.verb != Some(Want) || !group.after.is_empty());
-            let replaces = before.contains(&Become) && lead.verb != Some(Change);
+                && (scope.verb != Some(Want) || !group.after.is_empty());
+            let replaces = before.contains(&Become) && scope.verb != Some(Change);
             !governed && !contrast && !replaces && earlier.after.is_empty()
         });
-        let lead = inherited.map_or_else(Lead::default, |(_, lead)| lead).read(before);
+        let scope = inherited.map_or_else(Scope::default, |(_, scope)| scope).read(before);
         // "don't care about the price just give me black" hedges the price.
-        let doubted = before.iter().rposition(|&sense| sense == Hedge).map(|at| &before[at..]);
+        let after_hedge = before.iter().rposition(|&sense| sense == Hedge).map(|at| &before[at..]);
         let moves_on = |words: &[Sense]| words.iter().skip_while(|&&sense| sense != Other).any(|&sense| sense == Want);
-        hedged = doubted.map_or(hedged && !before.contains(&I), |words| !moves_on(words));
+        hedged = after_hedge.map_or(hedged && !before.contains(&I), |words| !moves_on(words));
         let mood = Mood { hedged: hedged || group.after.contains(&Hedge), ..mood };
         let outdone = before.contains(&Than)
             || rivals && before == [To] && previous.is_some_and(|(g, _)| g.before.contains(&Prefer));
@@ -157,14 +158,14 @@ fn read_groups(clause: &Clause, groups: &[Group], mood: Mood, mentions: &[Mentio
 
         for &value in &group.values {
             let mention = &mentions[value];
-            let is_thing = mention.identifier && !(mention.address && lead.negated() && lead.negator != Some(Cancel));
+            let is_thing = mention.identifier && !(mention.address && scope.negated() && scope.negator != Some(Cancel));
             let mut reading = if is_thing {
-                of_thing(group, lead, mood, pure, mention.returned)
+                of_thing(group, scope, mood, pure, mention.returned)
             } else {
-                of_quality(group, lead, mood)
+                of_quality(group, scope, mood)
             };
             let side_issue =
-                inherited.is_some() && !rivals && lead.negated() && !before.contains(&To) && !before.contains(&Become);
+                inherited.is_some() && !rivals && scope.negated() && !before.contains(&To) && !before.contains(&Become);
             let undecided = several && (group.alternatives || !mention.identifier);
             match reading.stance {
                 // "the black 42 is too small" finds fault with one of the two.
@@ -180,7 +181,7 @@ fn read_groups(clause: &Clause, groups: &[Group], mood: Mood, mentions: &[Mentio
                 Rejected
                     if rivals
                         && before == [Instead]
-                        && previous.is_some_and(|(_, lead)| matches!(lead.told, Some(Got | Sent))) =>
+                        && previous.is_some_and(|(_, scope)| matches!(scope.told, Some(Got | Sent))) =>
                 {
                     reading.stance = Chosen
                 }
@@ -189,7 +190,7 @@ fn read_groups(clause: &Clause, groups: &[Group], mood: Mood, mentions: &[Mentio
                 Chosen if outdone || mention.past || undecided || compares && !prefers => reading.stance = Unsure,
                 _ => {}
             }
-            reading.yields |= outdone;
+            reading.is_replaceable |= outdone;
             // What is refused is whatever lies beyond a limit, and the limit itself stands.
             let refused = reading.stance == Rejected || before.contains(&Not);
             if mention.bound.is_some_and(|bound| !rivals && (refused || bound == Bound::Money)) {
@@ -199,48 +200,51 @@ fn read_groups(clause: &Clause, groups: &[Group], mood: Mood, mentions: &[Mentio
             readings[value] = reading;
         }
         // "黑色换成红色" replaces black, and "别把黑色换成红色" keeps it.
-        if let Some(last) = last.filter(|_| rivals && !outdone && !lead.negated()) {
-            readings[last].yields |= before.contains(&Become) || before == [To];
+        if let Some(last) = last.filter(|_| rivals && !outdone && !scope.negated()) {
+            readings[last].is_replaceable |= before.contains(&Become) || before == [To];
         }
         // "黑色没有红色好看"
         if let (Some(last), [Not, Have], [Good, ..], true) = (last, before, group.after, rivals) {
-            readings[last].yields = true;
+            readings[last].is_replaceable = true;
             readings[group.values[0]].stance = if mood.question { Unsure } else { Chosen };
         }
-        previous = Some((group, lead));
+        previous = Some((group, scope));
     }
 }
 
-fn firmness(lead: Lead, after: &[Sense]) -> Firmness {
-    match lead.told {
-        Some(Past) => Firmness::Earlier,
-        Some(They) => Firmness::Aside,
-        Some(_) => Firmness::Received,
-        None if lead.source || after.contains(&Past) => Firmness::Earlier,
+fn precedence(scope: Scope, after: &[Sense]) -> Precedence {
+    match scope.told {
+        Some(Past) => Precedence::Earlier,
+        Some(They) => Precedence::Aside,
+        Some(_) => Precedence::Received,
+        None if scope.source || after.contains(&Past) => Precedence::Earlier,
         // "black gets dirty" is a remark about black.
-        None if !lead.wanted && after.iter().any(|sense| matches!(sense, Other | Have)) && verdict(after).is_none() => {
+        None if !scope.wanted
+            && after.iter().any(|sense| matches!(sense, Other | Have))
+            && verdict(after).is_none() =>
+        {
             if after.contains(&Be) && !after.contains(&Want) {
-                Firmness::Aside
+                Precedence::Aside
             } else {
-                Firmness::Remark
+                Precedence::Remark
             }
         }
-        None => Firmness::Plain,
+        None => Precedence::Plain,
     }
 }
 
 /// The stance on a colour, a size, a day, a service.
-fn of_quality(group: &Group, lead: Lead, mood: Mood) -> Reading {
+fn of_quality(group: &Group, scope: Scope, mood: Mood) -> Reading {
     use Verdict::*;
     let said = verdict(group.after);
-    let excepted = lead.negator == Some(Except) || group.after.first() == Some(&Except);
-    let negated = lead.negated() || excepted && lead.negations == 0;
+    let excepted = scope.negator == Some(Except) || group.after.first() == Some(&Except);
+    let negated = scope.negated() || excepted && scope.negations == 0;
     let against = matches!(said, Some(Faulted | Refused));
-    let mut yields = lead.source || matches!(said, Some(Replaced | Unavailable));
-    let stance = match (negated, lead.verb) {
+    let mut is_replaceable = scope.source || matches!(said, Some(Replaced | Unavailable));
+    let stance = match (negated, scope.verb) {
         // What somebody else wants may fill an empty slot, and nothing that they think overturns the user's choice.
-        _ if lead.told == Some(They) => {
-            if lead.wanted && !negated && !against {
+        _ if scope.told == Some(They) => {
+            if scope.wanted && !negated && !against {
                 Chosen
             } else {
                 Unsure
@@ -250,49 +254,49 @@ fn of_quality(group: &Group, lead: Lead, mood: Mood) -> Reading {
         (true, _) if excepted && group.after.contains(&Also) => Unsure,
         // "除了黑色都不要", "非黑色不可", "没有发票不行"
         (true, None | Some(Be | Have))
-            if against && (excepted || lead.negator == Some(Not)) && !group.after.contains(&It) =>
+            if against && (excepted || scope.negator == Some(Not)) && !group.after.contains(&It) =>
         {
             Chosen
         }
         // "没有发票报不了销"
         (true, None | Some(Have))
-            if lead.negator == Some(Not) && lead.distance == 0 && fails(group.after) && !group.after.contains(&I) =>
+            if scope.negator == Some(Not) && scope.distance == 0 && fails(group.after) && !group.after.contains(&I) =>
         {
             Chosen
         }
         (true, Some(Think | Say)) if against || said == Some(Denied) => Unsure,
-        (true, Some(Change)) if lead.source => {
-            yields = false;
+        (true, Some(Change)) if scope.source => {
+            is_replaceable = false;
             Chosen
         }
         (true, Some(Have)) => {
-            yields = true;
+            is_replaceable = true;
             Unsure
         }
-        (true, None) if lead.distance > 0 && lead.negator == Some(Not) && !group.before.contains(&Aux) => Unsure,
-        (true, _) if lead.distance > FAR => Unsure,
+        (true, None) if scope.distance > 0 && scope.negator == Some(Not) && !group.before.contains(&Aux) => Unsure,
+        (true, _) if scope.distance > FAR => Unsure,
         (true, _) => Rejected,
-        _ if lead.faint => Unsure,
-        _ if lead.mistaken => Rejected,
+        _ if scope.is_noncommittal => Unsure,
+        _ if scope.mistaken => Rejected,
         _ => match said {
             Some(Cancelled | Denied) => Rejected,
-            Some(Faulted | Refused | GivenUp) if !lead.wanted => Rejected,
+            Some(Faulted | Refused | GivenUp) if !scope.wanted => Rejected,
             Some(Refused) if group.after.contains(&Done) => Rejected,
             Some(Unavailable) => Unsure,
             // "黑色不显瘦": something unknown is denied of it, which is no way to choose it.
-            None if !lead.wanted && group.after.windows(2).any(|pair| pair == [Not, Other]) => Unsure,
-            _ if lead.told == Some(Sent) => Unsure,
+            None if !scope.wanted && group.after.windows(2).any(|pair| pair == [Not, Other]) => Unsure,
+            _ if scope.told == Some(Sent) => Unsure,
             _ => Chosen,
         },
     };
     // A question does not undo a plain refusal beside it: "我不要黑色还有什么颜色".
-    let refuses = stance == Rejected && (lead.verb == Some(Want) && group.before.first() == Some(&I) || excepted);
+    let refuses = stance == Rejected && (scope.verb == Some(Want) && group.before.first() == Some(&I) || excepted);
     let open = mood.hedged || mood.conditional || mood.question && !refuses;
-    let firmness = match firmness(lead, group.after) {
-        Firmness::Plain if lead.wanted && !negated => Firmness::Wanted,
-        firmness => firmness,
+    let precedence = match precedence(scope, group.after) {
+        Precedence::Plain if scope.wanted && !negated => Precedence::Wanted,
+        precedence => precedence,
     };
-    Reading { stance: if open { Unsure } else { stance }, firmness, yields }
+    Reading { stance: if open { Unsure } else { stance }, precedence, is_replaceable }
 }
 
 /// Whether the words say that something cannot be done.
@@ -301,74 +305,75 @@ fn fails(after: &[Sense]) -> bool {
 }
 
 /// The stance on an order or an account. To ask about it, complain of it or cancel it is to talk about it.
-fn of_thing(group: &Group, lead: Lead, mood: Mood, pure: bool, returned: bool) -> Reading {
+fn of_thing(group: &Group, scope: Scope, mood: Mood, pure: bool, returned: bool) -> Reading {
     let said = verdict(group.after);
-    let direct = lead.distance == 0 && !lead.source && lead.negator != Some(Cancel) && !group.before.ends_with(&[To]);
+    let direct =
+        scope.distance == 0 && !scope.source && scope.negator != Some(Cancel) && !group.before.ends_with(&[To]);
     // In "why hasn't A123 arrived" the negator belongs to the verb after the value.
     let inverted = group.before.ends_with(&[Aux, Not]) || group.after.contains(&Event);
-    let denied = lead.negated()
-        && (direct && !inverted && !matches!(lead.verb, Some(Have | Good)) || lead.negator == Some(Instead));
+    let denied = scope.negated()
+        && (direct && !inverted && !matches!(scope.verb, Some(Have | Good)) || scope.negator == Some(Instead));
     let bare = pure
         && group.after.iter().all(|s| matches!(s, Ask | Done))
         && matches!(group.before, [Be, It] | [Be] | [Be, Ask] | [It, Be]);
     // After another value, "应该是" corrects.
     let guessed =
-        lead_in(group.before, Hedge) || group.values == [0] && lead_in(group.before, Think) || group.after == [Hedge];
+        ends_in(group.before, Hedge) || group.values == [0] && ends_in(group.before, Think) || group.after == [Hedge];
     let stance = match said {
         _ if guessed || mood.question && bare => Unsure,
-        _ if denied && returned && lead.verb == Some(Want) && lead.negator == Some(Not) => Chosen,
+        _ if denied && returned && scope.verb == Some(Want) && scope.negator == Some(Not) => Chosen,
         _ if denied
-            && (mood.question || mood.conditional || lead.verb == Some(Want) && group.after.contains(&Done)) =>
+            && (mood.question || mood.conditional || scope.verb == Some(Want) && group.after.contains(&Done)) =>
         {
             Unsure
         }
-        _ if denied || lead.mistaken && pure && !matches!(lead.told, Some(Got | Sent)) => Rejected,
+        _ if denied || scope.mistaken && pure && !matches!(scope.told, Some(Got | Sent)) => Rejected,
         Some(Verdict::Denied) if !mood.question && group.after.iter().all(|&sense| sense != Other) => Rejected,
         // "A123不用管" sets it aside.
         Some(Verdict::Cancelled) if group.after.contains(&Drop) => Unsure,
         _ => Chosen,
     };
     let spurned = matches!(said, Some(Verdict::Refused | Verdict::GivenUp));
-    let yields = lead.negated() && lead.negator != Some(Cancel) || spurned;
-    Reading { stance, firmness: Firmness::Plain, yields }
+    let is_replaceable = scope.negated() && scope.negator != Some(Cancel) || spurned;
+    Reading { stance, precedence: Precedence::Plain, is_replaceable }
 }
 
 /// Whether the words end in something like "maybe it is".
-fn lead_in(before: &[Sense], sense: Sense) -> bool {
+fn ends_in(before: &[Sense], sense: Sense) -> bool {
     before.iter().rev().find(|s| !matches!(s, Be | It | Aux)) == Some(&sense)
 }
 
-/// Applies a clause that has no value to one in the clause before: "Black? No thanks.", "发票，不用了".
-fn comment(clause: &Clause, rethought: bool, mention: &Mention, reading: &mut Reading) {
+/// Applies a segment that has no value to one in the segment before: "Black? No thanks.", "发票，不用了".
+fn comment(segment: &Segment, rethought: bool, mention: &Mention, reading: &mut Reading) {
     use Verdict::*;
-    let has = |sense| clause.senses.contains(&sense);
+    let has = |sense| segment.senses.contains(&sense);
     // After "I want red", "it is too small" is about what the user has now.
-    let wanted = reading.firmness == Firmness::Wanted && reading.stance == Chosen;
+    let wanted = reading.precedence == Precedence::Wanted && reading.stance == Chosen;
     if reading.stance == Rejected {
         return;
     }
-    if has(Hedge) || asks(clause) {
-        if has(Hedge) && clause.senses.len() <= 4 || !wanted && !mention.identifier && has(Have) {
+    if has(Hedge) || asks(segment) {
+        if has(Hedge) && segment.senses.len() <= 4 || !wanted && !mention.identifier && has(Have) {
             reading.stance = Unsure;
         }
         return;
     }
-    match verdict(&clause.senses) {
+    match verdict(&segment.senses) {
         Some(Approved)
-            if reading.stance == Unsure && reading.firmness >= Firmness::Plain && (has(Want) || has(Yes)) =>
+            if reading.stance == Unsure && reading.precedence >= Precedence::Plain && (has(Want) || has(Yes)) =>
         {
             reading.stance = Chosen
         }
         Some(Denied)
             if reading.stance == Unsure
-                || reading.firmness == Firmness::Earlier && has(Nope) && !mention.identifier
+                || reading.precedence == Precedence::Earlier && has(Nope) && !mention.identifier
                 || has(Wrong) && !wanted && !mention.identifier =>
         {
             reading.stance = Rejected
         }
-        Some(Denied | Replaced | Unavailable) if !wanted || has(Nope) || has(Wrong) => reading.yields = true,
-        Some(Cancelled) if mention.identifier && has(Cancel) && reading.yields => reading.stance = Chosen,
-        Some(Faulted | Refused | Cancelled | GivenUp) if mention.identifier => reading.yields |= !has(Cancel),
+        Some(Denied | Replaced | Unavailable) if !wanted || has(Nope) || has(Wrong) => reading.is_replaceable = true,
+        Some(Cancelled) if mention.identifier && has(Cancel) && reading.is_replaceable => reading.stance = Chosen,
+        Some(Faulted | Refused | Cancelled | GivenUp) if mention.identifier => reading.is_replaceable |= !has(Cancel),
         Some(GivenUp | Cancelled) if !wanted || rethought || has(Quit) || has(Drop) => reading.stance = Rejected,
         Some(Faulted | Refused) if !wanted || rethought => reading.stance = Rejected,
         _ => {}

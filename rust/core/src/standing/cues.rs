@@ -12,7 +12,7 @@ use std::sync::LazyLock;
 
 use rustc_hash::FxHashMap;
 
-use crate::text::{Word, WordKind, fold, hash, words};
+use crate::text::{Word, WordKind, fold, hash, pause, words};
 
 /// A set of cue classes.
 pub type Cues = u32;
@@ -48,7 +48,8 @@ pub const ASK: Cues = 1 << 14;
 pub const QUOTING: Cues = 1 << 15;
 /// A hint that something has changed: "now", "actually".
 pub const CHANGE: Cues = 1 << 16;
-/// Something is plainly taken back: "no longer", "forget".
+/// Something is plainly taken back. [`crate::text::takes_back`] decides that, and the lists add to it the marks of a
+/// state that has ended ("no longer") and the wordings and languages that it does not know.
 pub const RETRACT: Cues = 1 << 17;
 /// A determiner that picks out one thing. "I need a taxi" is an errand, whereas "I need large print" may be for good.
 pub const INSTANCE: Cues = 1 << 18;
@@ -252,14 +253,15 @@ impl Lexicon {
 ///
 /// These clauses are only scored and never quoted alone, so they end at every pause.
 pub fn clause_cues(text: &str, sentence: &[Word]) -> Vec<Cues> {
-    const PAUSES: [char; 14] = [',', ';', ':', '.', '!', '(', '—', '–', '，', '、', '；', '：', '。', '（'];
     let lexicon = &*LEXICON;
     let (start, end) = (Token::new("^"), Token::new("$"));
     let mut tokens = Vec::with_capacity(2 * sentence.len());
     for (at, word) in sentence.iter().enumerate() {
         push_tokens(&mut tokens, word);
         let gap = sentence.get(at + 1).map(|next| &text[word.end()..next.start]);
-        if gap.is_none_or(|gap| !matches!(gap, "" | " ") && (gap.contains(PAUSES) || gap == " - ")) {
+        // A hyphen or a wrapped line is no pause. What follows a colon and each item of a list are scored on their own.
+        let ends = |c: char| c != '\n' && pause(c).is_some() || matches!(c, ':' | '：' | '、');
+        if gap.is_none_or(|gap| !matches!(gap, "" | " " | "-") && gap.contains(ends)) {
             tokens.push(end);
         }
     }

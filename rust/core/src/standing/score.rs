@@ -8,7 +8,7 @@ use std::ops::Range;
 
 use super::cues::*;
 use super::pasted::hide_pasted;
-use crate::text::{self, Word, clauses, cues_of, is_question};
+use crate::text::{self, Word, clauses, cues_of, is_question, takes_back};
 
 /// A sentence that scores less is not a statement.
 pub const DOUBTFUL: i32 = 15;
@@ -58,6 +58,7 @@ pub fn scored(message: &str) -> Vec<Sentence> {
         let lead_in = if all(&whole) & QUOTING != 0 { document_lead_in(message, &own, range.end, words) } else { None };
         let opens_document = lead_in.is_some();
         let (score, cues) = score(&own[range.clone()], lead_in.unwrap_or(whole), is_negative);
+        let cues = if cues & ASK == 0 && takes_back(&own, words) { cues | RETRACT } else { cues };
         found.push(Sentence {
             range,
             score,

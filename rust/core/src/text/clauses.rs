@@ -6,8 +6,8 @@
 
 use std::ops::Range;
 
-use super::negation::{dismisses, drop_idle_negations, names_nothing};
-use super::{Cues, Language, Word, WordKind, cues_of, is_line_break, is_question, words};
+use super::negation::drop_idle_negations;
+use super::{Cues, Language, Word, WordKind, cues_of, dismisses, is_line_break, is_question, names_nothing, words};
 
 /// A sentence that may be cut but has no punctuation is cut at about this many bytes.
 const LONGEST: usize = 320;
@@ -74,7 +74,10 @@ pub fn clauses<'a>(text: &'a str, list: &mut Vec<Word<'a>>) -> Vec<Clause> {
             let after = &text[end..list.get(words.end).map_or(text.len(), |next| next.start)];
             let span = start - opening_marks(before)..end + closing_marks(after);
             let (cues, asks) = (cues_of(own), is_question(&text[span.clone()]));
-            let (has_content, dismisses) = (own.iter().any(|word| !word.is_plain()), !asks && dismisses(own));
+            let (has_content, dismisses) = (
+                own.iter().any(|word| !word.is_plain()),
+                !asks && cues.has(Cues::NEGATION | Cues::RETRACTION) && dismisses(text, own),
+            );
             found.push(Clause { span, words, cues, asks, continues: number > 0, tied, has_content, dismisses });
         }
     }

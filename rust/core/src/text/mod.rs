@@ -1,5 +1,9 @@
-//! The one reading of language: words, sentences, negation and quotation, for the extractor, the summary, the guard
-//! and recall.
+//! The one reading of language: words, sentences, negation and quotation, for the extractor, the summary, the guard,
+//! the standing statements and recall.
+//!
+//! `words` gives each word its cues, and `sentences`, `clauses` and `ties` say what may be quoted alone. Where meaning
+//! matters, `senses` reads the words as phrases, `segments` cuts those at each pause, and `scope` follows a negation
+//! through a segment. `negation` and `retraction` apply that to plain words, for the readers that know no slot values.
 //!
 //! Everything here is linear in the text and needs no model. The closed classes of words are known in English, Chinese,
 //! German, Spanish, French and Japanese. Any other language is still split into words and sentences.
@@ -9,6 +13,10 @@ mod clauses;
 mod language;
 mod lexicon;
 mod negation;
+mod retraction;
+mod scope;
+mod segments;
+mod senses;
 mod sentences;
 mod terms;
 #[cfg(test)]
@@ -23,7 +31,10 @@ pub use chars::{fold, hash, is_line_break, is_spelled, is_unspaced, narrow, pair
 pub use clauses::{Clause, clauses, quotable, sentences};
 pub use language::Language;
 pub use lexicon::{Cues, Sense, numerals, phrase};
-pub use negation::{denied, dismisses, is_open_question, is_yes_or_no, names_nothing, read};
+pub use negation::{is_open_question, is_yes_or_no, mark_denied, names_nothing, read};
+pub use retraction::{Withdrawal, dismisses, takes_back, withdrawal};
+pub use scope::{FAR, Scope, Verdict, verdict};
+pub use segments::{LOOKAHEAD, Segment, judged, pause, segments};
 pub use terms::{Term, terms};
 pub use words::{Word, WordKind, cues_of, words};
 

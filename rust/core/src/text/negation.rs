@@ -1,17 +1,15 @@
 //! Says which words negate, and what they deny.
 //!
 //! A word negates if the lexicon lists it as a negation in the language of its sentence, unless it is part of a phrase
-//! that refuses nothing, such as "no problem" or 特别. The summary, the guard and the extractor all go by this rule.
-
-use std::ops::Range;
+//! that refuses nothing, such as "no problem" or 特别. It denies the first thing that is named after it, and then
+//! whatever else its [`Scope`] reaches. If nothing is named after it, it denies what came before, as in Japanese.
 
 use super::lexicon::phrase;
-use super::{Cues, Sense, Word, WordKind, cues_of, words};
+use super::segments::segments_of;
+use super::{Cues, Scope, Sense, Word, words};
 
 /// A phrase that holds a negation starts at most this many words before it.
 const LONGEST_LEAD: usize = 3;
-/// A clause of more words has a subject of its own.
-const LONGEST_DISMISSAL: usize = 12;
 
 /// Replaces `list` with the words of `text`, of which only the real negations keep [`Cues::NEGATION`].
 pub fn read<'a>(text: &'a str, list: &mut Vec<Word<'a>>) {
@@ -41,44 +39,34 @@ pub(super) fn drop_idle_negations(text: &str, list: &mut [Word]) {
     }
 }
 
-/// The positions of the words that a clause denies: those after its negation or, if they say nothing, those before.
-pub fn denied(list: &[Word]) -> Range<usize> {
+/// Gives [`Cues::DENIED`] to those of some words of `text` that a negation among them governs.
+pub fn mark_denied(text: &str, own: &mut [Word]) {
     // In "No, make it four" the word answers the turn before.
-    let is_interjection = |at: usize| at == 0 && list.get(1).is_some_and(|next| next.start > list[0].end() + 1);
-    let Some(at) = (0..list.len()).find(|&at| list[at].cues.has(Cues::NEGATION) && !is_interjection(at)) else {
-        return 0..0;
+    let is_interjection = |at: usize| at == 0 && own.get(1).is_some_and(|next| next.start > own[0].end() + 1);
+    let Some(first) = (0..own.len()).find(|&at| own[at].cues.has(Cues::NEGATION) && !is_interjection(at)) else {
+        return;
     };
-    let has_content = |words: &[Word]| words.iter().any(|word| !word.is_plain());
-    if has_content(&list[at + 1..]) || !has_content(&list[..at]) { at + 1..list.len() } else { 0..at }
+    let named = own[first + 1..].iter().filter(|word| !word.is_plain()).count();
+    if named == 0 && own[..first].iter().any(|word| !word.is_plain()) {
+        return own[..first].iter_mut().for_each(|word| word.cues |= Cues::DENIED);
+    }
+    // The first thing named is always denied, so only a second one needs the slower reading of the senses.
+    let segments = if named > 1 { segments_of(text, &own[first.saturating_sub(1)..]) } else { Vec::new() };
+    let mut scopes =
+        segments.iter().flat_map(|one| one.starts.iter().zip(Scope::default().along(&one.senses))).peekable();
+    let (mut lacks_object, mut is_open) = (true, false);
+    for word in &mut own[first + 1..] {
+        while let Some((_, scope)) = scopes.next_if(|&(&start, _)| start <= word.start) {
+            is_open = scope.negations > 0;
+        }
+        word.cues |= if lacks_object || is_open { Cues::DENIED } else { Cues::NONE };
+        lacks_object = word.cues.has(Cues::NEGATION) || lacks_object && word.is_plain();
+    }
 }
 
 /// Whether a word is grammar, or only refuses, takes back or changes.
 pub fn names_nothing(word: &Word) -> bool {
     word.is_plain() || word.cues.has(Cues::NEGATION | Cues::RETRACTION | Cues::CHANGE)
-}
-
-/// Whether the words of a clause refuse or take back something that they do not name.
-pub fn dismisses(own: &[Word]) -> bool {
-    let cues = if own.len() <= LONGEST_DISMISSAL { cues_of(own) } else { Cues::NONE };
-    let (negates, retracts) = (cues.has(Cues::NEGATION), cues.has(Cues::RETRACTION));
-    // "Nothing else" closes a list and takes nothing from it.
-    if !retracts && (!negates || cues.has(Cues::OTHER)) {
-        return false;
-    }
-    // The size of what it names, in unspaced characters, of which two make about a word.
-    let mut size = 0;
-    for (at, word) in own.iter().enumerate().filter(|(_, word)| !names_nothing(word)) {
-        size += match word.kind {
-            _ if word.cues.has(Cues::FIGURE) => return false,
-            WordKind::Unspaced => 1,
-            WordKind::Lowercase => 2,
-            WordKind::Capitalized if at == 0 => 2,
-            _ => return false,
-        };
-    }
-    // A verb or a reason may stand beside a pronoun, which Chinese leaves out: "I can't afford it", 别寄了.
-    let points = cues.has(Cues::POINTER) || own.last().is_some_and(|word| word.text.ends_with('了'));
-    size == 0 && (negates || points || cues.has(Cues::CHANGE)) || size <= 2 && (points || negates && retracts)
 }
 
 /// Whether a word asks for more than a yes or a no: "which", but not the particle that closes any Chinese question.

@@ -1,7 +1,7 @@
 //! Finds where sentences end.
 //!
 //! The boundaries are Unicode's, less those after an abbreviation, inside quotation marks and at a line that is only
-//! wrapped. In doubt a sentence goes on, because half of one can say the opposite of the whole.
+//! wrapped. If it is unclear, a sentence goes on, because half of one can say the opposite of the whole.
 
 use std::ops::Range;
 

@@ -58,6 +58,8 @@ impl Cues {
     pub const CLOSING: Self = Self(1 << 27);
     /// Somebody other than the two who talk: "sister".
     pub const PERSON: Self = Self(1 << 28);
+    /// A negation governs it. No list gives this cue, only [`crate::text::mark_denied`].
+    pub const DENIED: Self = Self(1 << 29);
 
     /// Whether any of `cues` is present.
     #[inline]

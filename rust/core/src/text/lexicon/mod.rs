@@ -14,8 +14,8 @@ use std::sync::LazyLock;
 
 use rustc_hash::FxHashMap;
 
-use super::Language;
 use super::chars::{SEED, fold, hash, pair, units};
+use super::{Language, pause};
 pub use cues::Cues;
 pub use numerals::numerals;
 pub use sense::Sense;
@@ -152,7 +152,11 @@ pub fn phrase(text: &str, limit: usize) -> Option<(usize, &'static [Sense])> {
     let mut best = None;
     for (end, key) in prefixes(&text[..limit]) {
         let Some(entry) = PHRASES.get(&key) else { break };
-        let closes = || units(&text[end..]).next().is_none_or(|(_, mark)| ",-—–…()~.。!;\n，！；".contains(mark));
+        let closes = || {
+            units(&text[end..])
+                .next()
+                .is_none_or(|(_, mark)| matches!(mark.chars().find_map(pause), Some(Sense::Comma | Sense::Stop)))
+        };
         if let Some(senses) = entry.closing.filter(|_| closes()) {
             return Some((end, senses));
         }

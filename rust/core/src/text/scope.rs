@@ -1,16 +1,16 @@
-//! Reads the words on one side of a value: how far a negator reaches, and what a predicate says of its subject.
+//! Follows a negation through its segment: how far it reaches forward, and what it says of a subject before it.
 //!
 //! A negator rejects a value through wanting, being or judging ("don't want black"), and not through an event
 //! ("haven't received the black one").
 
-use crate::text::Sense::{self, *};
+use super::Sense::{self, *};
 
 /// Past this many unknown words, nobody can tell whether a negator reaches a value.
-pub(super) const FAR: usize = 4;
+pub const FAR: usize = 4;
 
-/// What the words before a value make of it.
+/// What the senses before a word or a value make of it.
 #[derive(Clone, Copy, Debug, Default)]
-pub(super) struct Lead {
+pub struct Scope {
     /// The negators and negative verbs whose scope is still open.
     pub negations: usize,
     /// The last of them.
@@ -20,7 +20,7 @@ pub(super) struct Lead {
     /// Unknown words in its scope.
     pub distance: usize,
     /// The negators cancel each other without choosing: "don't dislike".
-    pub faint: bool,
+    pub is_noncommittal: bool,
     pub wanted: bool,
     /// It is what a change starts from.
     pub source: bool,
@@ -29,10 +29,16 @@ pub(super) struct Lead {
     pub told: Option<Sense>,
 }
 
-impl Lead {
-    pub fn read(mut self, before: &[Sense]) -> Self {
+impl Scope {
+    /// The scope after all these senses.
+    pub fn read(self, before: &[Sense]) -> Self {
+        self.along(before).last().unwrap_or(self)
+    }
+
+    /// The scope after each of these senses.
+    pub(super) fn along(mut self, before: &[Sense]) -> impl Iterator<Item = Self> {
         let (mut previous, mut auxiliary) = (None, true);
-        for &sense in before {
+        before.iter().map(move |&sense| {
             let negated = self.negations > 0;
             match sense {
                 Not | Dislike | Drop | Cancel | Except | Instead => self.negate(sense),
@@ -88,8 +94,8 @@ impl Lead {
                 auxiliary = matches!(previous, Some(Aux | Be));
             }
             previous = Some(sense);
-        }
-        self
+            self
+        })
     }
 
     fn negate(&mut self, negator: Sense) {
@@ -97,7 +103,8 @@ impl Lead {
         let separate = self.distance > 0 && negator != Except
             || negator == Instead
             || negator == Not && self.negator == Some(Cancel);
-        self.faint = self.negations > 0 && !separate && (negator == Dislike || negator == Not && self.verb.is_some());
+        self.is_noncommittal =
+            self.negations > 0 && !separate && (negator == Dislike || negator == Not && self.verb.is_some());
         self.negations = if separate { 1 } else { self.negations + 1 };
         (self.negator, self.verb, self.distance) = (Some(negator), None, 0);
     }
@@ -109,7 +116,7 @@ impl Lead {
 
 /// What the words after a value say about it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Verdict {
+pub enum Verdict {
     Approved,
     /// "is too small"
     Faulted,
@@ -126,7 +133,7 @@ pub(super) enum Verdict {
     Replaced,
 }
 
-pub(super) fn verdict(after: &[Sense]) -> Option<Verdict> {
+pub fn verdict(after: &[Sense]) -> Option<Verdict> {
     let (mut negations, mut unknown) = (0, 0);
     for (at, &sense) in after.iter().enumerate() {
         let negated = negations % 2 == 1;
