@@ -2,7 +2,7 @@
 
     python benches/quality.py --data FOLDER --model Qwen/Qwen2.5-7B-Instruct [MEASURE ...]
 
-ctxmode is given only a model and a budget. docs/memory.md defines the measures. Apart from a model-backed summarizer,
+ctxmode is given only a model and a budget. docs/quality.md defines the measures. Apart from a model-backed summarizer,
 every figure is deterministic.
 """
 
@@ -23,7 +23,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("measures", nargs="*", help=f"some of: {', '.join(MEASURES)} (default: all)")
     parser.add_argument(
-        "--data", type=Path, required=True, help="the folder of conversations that docs/memory.md lists"
+        "--data", type=Path, required=True, help="the folder of conversations that docs/quality.md lists"
     )
     parser.add_argument("--model", required=True, help="a hub name or a model folder, to count tokens with")
     parser.add_argument("--embedder", help="a hub model with onnx/model.onnx, for hybrid recall; needs onnxruntime")

@@ -72,7 +72,7 @@ def test_a_setting_that_is_not_set_is_not_stored():
     store = open_store()
     ContextManager(store=store).session("u", "s").add(user("hello"))
     _, header, _ = msgpack.unpackb(store.read(KEY, None, 0).records[0])
-    assert header["settings"].keys() == {"budget", "strategy", "high_watermark", "low_watermark", "defuse"}
+    assert header["settings"].keys() == {"budget", "strategy", "defuse"}
 
 
 @pytest.mark.parametrize("at", [0, 7, len(STORED["records"]) - 1])

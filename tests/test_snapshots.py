@@ -116,7 +116,7 @@ def test_a_snapshot_has_the_slots_with_their_sources_and_the_summary():
     assert order.writer != tier.writer
     assert snapshot.summary
     assert snapshot.summary in snapshot.prompt.messages[0]["content"]
-    assert snapshot.prompt.layers["system"] < snapshot.low_watermark < snapshot.high_watermark < snapshot.budget
+    assert snapshot.prompt.layers["system"] < snapshot.low_watermark < snapshot.high_watermark == snapshot.budget
     assert started <= snapshot.time <= datetime.now(timezone.utc)
     shown = repr((snapshot, snapshot.slots, snapshot.missing, session, session.slots, manager))
     assert not any(text in shown for text in ("ZX1", "gold", "Biscuit", snapshot.summary[-20:]))

@@ -43,7 +43,7 @@ def test_the_counts_are_the_sums_of_the_prompts():
     assert stats["prompt_tokens"] == sum(prompt.tokens for prompt in prompts)
     assert stats["reused_tokens"] == sum(prompt.reused for prompt in prompts)
     assert stats["prompt_rounds"] == sum(m["role"] == "user" for prompt in prompts for m in prompt.messages)
-    assert stats["compactions"] == stats["compactions.watermark"] == prompts[-1].epoch > 0
+    assert stats["compactions"] == stats["compactions.budget"] == prompts[-1].epoch > 0
     # A snapshot counts its layers from nothing, where a session carries them from turn to turn.
     layers = sum((Counter(manager.snapshot(prompt.request_id).prompt.layers) for prompt in prompts), Counter())
     assert layers == {name: stats[f"tokens.{name}"] for name in ("system", "slots", "summary", "turns", "notes")}

@@ -18,7 +18,9 @@ OPENING = [
 def test_the_built_in_summary_quotes_clauses_in_order_with_speaker_and_turn():
     messages = [*OPENING, *chatter(60)]
     *_, prompt = play(ContextManager(budget=900).session(), messages)
-    lines = re.findall(r"^#(\d+) (user|assistant): (.*)$", summary_of(prompt), re.MULTILINE)
+    earlier = summary_of(prompt).partition("Earlier in this conversation:")[2]
+    lines = re.findall(r"^#(\d+) (user|assistant): (.*)$", earlier, re.MULTILINE)
+    assert lines
     places = [2 * int(turn) - (2 if role == "user" else 1) for turn, role, _ in lines]
     assert places == sorted(set(places))
     for place, (*_, text) in zip(places, lines, strict=True):

@@ -76,7 +76,7 @@ def test_old_results_are_masked_at_a_compaction_before_any_turn_leaves():
         assert_follows(prompt, before)
     compacted = next(prompt for prompt in prompts if prompt.epoch)
     assert compacted.messages[0] == messages[0]
-    assert compacted.messages[2]["content"] == "[result-2 is no longer shown]"
+    assert compacted.messages[2]["content"] == "[this result is no longer shown]"
     assert said(compacted).count("no longer shown") > 1
     assert session.tool_result("result-2") == messages[2]["content"]
 

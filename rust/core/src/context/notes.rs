@@ -6,7 +6,7 @@ use super::Context;
 use crate::compaction::typical_turn;
 use crate::error::Result;
 use crate::extract::refers_back;
-use crate::message::Role;
+use crate::message::{Role, call_name};
 use crate::prompt::{markers, mask_of};
 use crate::recall::{Index, Intent, Query, Quotation, Scope, quote};
 use crate::settings::Limits;
@@ -175,6 +175,11 @@ impl Context {
         let result = state.entry(target)?;
         let asked =
             result.call.map_or(target.saturating_sub(1), |call| call.message as usize).max(unserved.saturating_sub(1));
+        let call = result.call.and_then(|call| state.entry(asked).ok()?.message.calls().get(usize::from(call.place)));
+        if call.and_then(call_name) == Some(markers::RESULT_TOOL) {
+            // The model has just been given what it was looking for.
+            return Ok((asked, Query::of_step(&[])));
+        }
         // A short result, such as an error, says what is missing. A long one only has its own content.
         let outcome = Some(result.text()).filter(|text| text.len() <= 400).unwrap_or_default();
         Ok((asked, Query::of_step(&[&state.entry(asked)?.passage(asked).text, &outcome])))

@@ -161,7 +161,7 @@ impl<'a> Search<'a> {
             let (piece, best) =
                 (&pieces[of_message[0].piece], of_message.iter().map(|found| found.score).fold(0.0, f32::max));
             let shares = match piece.speaker {
-                _ if best < top * STRONG || piece.siblings == 1 => &[][..],
+                _ if is_lookup || best < top * STRONG || piece.siblings == 1 => &[][..],
                 Speaker::User => &MESSAGE_SHARES[..1],
                 _ => &MESSAGE_SHARES,
             };

@@ -100,7 +100,10 @@ fn candidates(passage: &Passage) -> Vec<(Statement, Cues)> {
     let message = &*passage.text;
     let mut parts: Vec<Sentence> = Vec::new();
     let mut follows_statement = false;
-    for sentence in scored(message) {
+    let mut sentences = scored(message).into_iter().peekable();
+    let greeting = sentences.next_if(|first| first.range.start == 0 && first.is_greeting());
+    let start = greeting.map_or(0, |greeting| greeting.range.end);
+    for sentence in sentences {
         let may_change =
             sentence.cues & RETRACT != 0 || (sentence.cues & CHANGE != 0 && sentence.cues & (ASK | POLITE) != ASK);
         // "Emojis are fine" has no cue, but it may change something if the user wrote only to say it.
@@ -131,7 +134,7 @@ fn candidates(passage: &Passage) -> Vec<(Statement, Cues)> {
         && message.len() <= LONG_MESSAGE
         && only.range.len() * 3 >= message.len() * 2
     {
-        only.range = 0..message.len();
+        only.range = start..message.len();
     }
     let quote = |Sentence { range, score, cues, is_negative }: Sentence| {
         let text = message[range.clone()].trim();
@@ -139,7 +142,7 @@ fn candidates(passage: &Passage) -> Vec<(Statement, Cues)> {
             index: passage.index,
             turn: passage.turn,
             name: passage.name.map(str::to_owned),
-            cut_before: !message[..range.start].trim_start().is_empty(),
+            cut_before: !message[start..range.start].trim_start().is_empty(),
             cut_after: !message[range.end..].trim_start().is_empty(),
             text: text.replace(is_line_break, " "),
             terms: content(text),

@@ -34,6 +34,7 @@ const LONG_SENTENCE: usize = 180;
 pub const LONG_MESSAGE: usize = 360;
 /// No cues could make up for more bytes than this, so such a sentence is not read.
 const LONGEST_SENTENCE: usize = 600;
+const LONGEST_GREETING: usize = 16;
 
 pub struct Sentence {
     /// Its bytes in the message.
@@ -41,6 +42,13 @@ pub struct Sentence {
     pub score: i32,
     pub cues: Cues,
     pub is_negative: bool,
+}
+
+impl Sentence {
+    /// Whether it is only a word or two such as "Hello there!", which a quotation can leave out unmarked.
+    pub fn is_greeting(&self) -> bool {
+        self.cues == TALK && !self.is_negative && self.range.len() <= LONGEST_GREETING
+    }
 }
 
 /// The user's own sentences in a message.
@@ -61,7 +69,8 @@ pub fn scored(message: &str) -> Vec<Sentence> {
         let cues = if cues & ASK == 0 && takes_back(&own, words) { cues | RETRACT } else { cues };
         found.push(Sentence {
             range,
-            score,
+            // A refusal that names nothing would mislead alone. The summary keeps it together with its subject.
+            score: if parts.iter().all(|clause| clause.dismisses) { score.min(-NEUTRAL) } else { score },
             cues: if opens_document { cues | ERRAND | INSTANCE } else { cues },
             is_negative,
         });
