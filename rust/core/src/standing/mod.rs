@@ -20,7 +20,7 @@ use std::cmp::Reverse;
 
 use rustc_hash::FxHashSet;
 
-use crate::text::{Count, GAP, Passage, Speaker, is_line_break, open_line, terms};
+use crate::text::{Count, GAP, Passage, Speaker, is_line_break, is_question, open_line, terms};
 use cues::{ASK, CHANGE, Cues, ERRAND, POLITE, RETRACT, TALK};
 use score::{CONFIDENT, DOUBTFUL, LONG_MESSAGE, Sentence, scored};
 
@@ -63,7 +63,8 @@ impl Statements {
     /// doubtful ones among them take at most `doubtful_limit`.
     pub fn merged(&self, evicted: &[Passage], limit: usize, doubtful_limit: usize, count: Count) -> Self {
         let mut kept = self.kept.clone();
-        let new = evicted.iter().filter(|passage| passage.speaker == Speaker::User).flat_map(candidates);
+        let users = evicted.iter().enumerate().filter(|(_, passage)| passage.speaker == Speaker::User);
+        let new = users.flat_map(|(at, passage)| candidates(passage, evicted[..at].last()));
         for (number, (statement, cues)) in new.enumerate() {
             revise::add(&mut kept, statement, cues);
             if (number + 1) % BATCH == 0 {
@@ -95,12 +96,14 @@ fn write_line(out: &mut String, message: &[Statement]) {
     out.push_str(if last.cut_after { GAP.trim_end() } else { "" });
 }
 
-/// The parts of a message that are statements or may change one, each with its cues.
-fn candidates(passage: &Passage) -> Vec<(Statement, Cues)> {
+/// The parts of a message that are statements or may change one, each with its cues. `before` is the message before it.
+fn candidates(passage: &Passage, before: Option<&Passage>) -> Vec<(Statement, Cues)> {
     let message = &*passage.text;
     let mut parts: Vec<Sentence> = Vec::new();
     let mut follows_statement = false;
-    for sentence in scored(message) {
+    let is_answer = message.len() <= revise::SHORT
+        && before.is_some_and(|before| before.speaker == Speaker::Assistant && is_question(before.text.trim_end()));
+    for sentence in scored(message, is_answer) {
         let may_change =
             sentence.cues & RETRACT != 0 || (sentence.cues & CHANGE != 0 && sentence.cues & (ASK | POLITE) != ASK);
         // "Emojis are fine" has no cue, but it may change something if the user wrote only to say it.

@@ -43,8 +43,8 @@ pub struct Sentence {
     pub is_negative: bool,
 }
 
-/// The user's own sentences in a message.
-pub fn scored(message: &str) -> Vec<Sentence> {
+/// The user's own sentences in a message. `is_answer` says that it is a short reply to the assistant's question.
+pub fn scored(message: &str, is_answer: bool) -> Vec<Sentence> {
     let own = hide_pasted(message);
     let (mut found, mut list) = (Vec::new(), Vec::new());
     for parts in clauses(&own, &mut list).chunk_by(|_, next| next.continues) {
@@ -59,9 +59,13 @@ pub fn scored(message: &str) -> Vec<Sentence> {
         let opens_document = lead_in.is_some();
         let (score, cues) = score(&own[range.clone()], lead_in.unwrap_or(whole), is_negative);
         let cues = if cues & ASK == 0 && takes_back(&own, words) { cues | RETRACT } else { cues };
+        // "No, thanks" means nothing without what it refuses, so it is left to the summary, which quotes both.
+        let is_reply = first.dismisses
+            && (first.tied || is_answer && found.is_empty())
+            && !first.cues.has(text::Cues::SPEAKER | text::Cues::MINE | text::Cues::RULE);
         found.push(Sentence {
             range,
-            score,
+            score: if is_reply { -NEUTRAL } else { score },
             cues: if opens_document { cues | ERRAND | INSTANCE } else { cues },
             is_negative,
         });
