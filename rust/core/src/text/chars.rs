@@ -87,15 +87,25 @@ pub fn is_line_break(c: char) -> bool {
 }
 
 /// The steps in which phrases are matched, with their offsets: a run of letters, an unspaced character, or a mark.
+#[inline]
 pub fn units(text: &str) -> impl Iterator<Item = (usize, &str)> {
     let is_letter = |c: char| is_spelled(c) || c == '_';
-    let mut chars = text.char_indices().peekable();
+    let mut end = 0;
     std::iter::from_fn(move || {
-        let (start, first) = chars.find(|&(_, c)| c == '\n' || !c.is_whitespace())?;
-        let inside = |at: usize, c: char| {
-            is_letter(c) || matches!(c, '\'' | '’') && text[at + c.len_utf8()..].starts_with(is_letter)
-        };
-        while is_letter(first) && chars.next_if(|&(at, c)| inside(at, c)).is_some() {}
-        Some((start, &text[start..chars.peek().map_or(text.len(), |&(at, _)| at)]))
+        let mut chars = text[end..].chars();
+        let first = chars.find(|&c| c == '\n' || !c.is_whitespace())?;
+        end = text.len() - chars.as_str().len();
+        let start = end - first.len_utf8();
+        while is_letter(first) {
+            end += text.as_bytes()[end..].iter().take_while(|byte| byte.is_ascii_alphanumeric()).count();
+            let mut rest = text[end..].chars();
+            match rest.next() {
+                Some(c) if is_letter(c) || matches!(c, '\'' | '’') && rest.next().is_some_and(is_letter) => {
+                    end += c.len_utf8()
+                }
+                _ => break,
+            }
+        }
+        Some((start, &text[start..end]))
     })
 }

@@ -6,7 +6,7 @@
 use std::ops::Range;
 
 use super::Sense::{self, *};
-use super::{Cues, Word, is_unspaced, pause, phrase, units};
+use super::{Cues, Word, is_spelled, is_unspaced, pause, phrase, units};
 
 /// The senses of the bytes in `span`, and the byte at which each starts. `list` has their words, and `values` has the
 /// bytes of each value among them, with whether it is an identifier.
@@ -88,7 +88,7 @@ fn read_between(text: &str, span: Range<usize>, list: &[Word], senses: &mut Vec<
             _ if has(Cues::PERSON) => senses.push(They),
             // A run of unknown Han characters is about one word.
             _ if senses.last() == Some(&Other) && unit.starts_with(is_unspaced) => {}
-            _ if unit.starts_with(char::is_alphanumeric) => senses.push(Other),
+            _ if unit.starts_with(|c| is_unspaced(c) || is_spelled(c)) => senses.push(Other),
             _ => senses.push(unit.chars().find_map(pause).unwrap_or(Filler)),
         }
         starts.resize(senses.len(), at);

@@ -83,3 +83,34 @@ fn long_runs_without_spaces_are_read_in_linear_time() {
         assert!(started.elapsed().as_secs() < 10, "{piece}");
     }
 }
+
+#[test]
+fn a_negation_denies_what_its_scope_reaches() {
+    let mut list = Vec::new();
+    for (text, expected) in [
+        ("I don't want black, give me red", "black"),
+        ("I don't like black I want red", "black"),
+        ("No peanuts, shellfish or eggs", "peanuts shellfish eggs"),
+        ("Not black but red, and never velvet", "black velvet"),
+        ("I do not, on any account, want black", "account black"),
+        ("No, a taxi", ""),
+        ("No problem with black", ""),
+        ("不要香菜，换成葱", "香 菜"),
+        ("黒はいりません", "黒"),
+    ] {
+        read(text, &mut list);
+        mark_denied(text, &mut list);
+        let denied = list.iter().filter(|word| word.cues.has(Cues::DENIED) && !names_nothing(word));
+        assert_eq!(denied.map(|word| word.text).collect::<Vec<_>>().join(" "), expected, "{text}");
+    }
+}
+
+#[test]
+fn a_word_of_retraction_takes_something_back_only_in_that_sense() {
+    let mut list = Vec::new();
+    let taken = ["Scratch that", "Forget my diet", "I changed my mind", "That's wrong", "算了", "Vergiss das"];
+    for text in taken.into_iter().chain(["Don't cancel it", "I always forget birthdays", "I took the wrong bus"]) {
+        read(text, &mut list);
+        assert_eq!(takes_back(text, &list), taken.contains(&text), "{text}");
+    }
+}
