@@ -2,7 +2,7 @@
 
 import numbers
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sized
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
@@ -55,11 +55,13 @@ def run_batch(
     return Batch(places, tokens, reused, epoch, flat if ids else None, offsets if ids else None)
 
 
-def _millis(timestamps: object) -> list[int]:
+def _millis(timestamps: object, messages: object) -> list[int]:
     seconds = () if timestamps is None else checks.items("timestamps", timestamps)
     for each in seconds:
-        if isinstance(each, bool) or not isinstance(each, numbers.Real) or not abs(each) < 1e12:
+        if isinstance(each, bool) or not isinstance(each, numbers.Real) or not abs(float(each)) < 1e12:
             raise checks.refuse("each item of timestamps", "a time in seconds", each)
+    if seconds and isinstance(messages, Sized) and len(messages) != len(seconds):
+        raise MessageError(f"there are {len(messages)} messages, but {len(seconds)} timestamps")
     return [round(each * 1000) for each in seconds]
 
 
@@ -77,7 +79,7 @@ def _with_instructions(conversations: Iterable[object]) -> list[_Given]:
             # Conversations mostly share their tools, and comparing costs less than converting.
             if (given := (record.get("system"), tools)) != own:
                 own, instructions = given, _settings.instructions(*given)
-            listed.append((record["messages"], instructions, _millis(record.get("timestamps"))))
+            listed.append((record["messages"], instructions, _millis(record.get("timestamps"), record["messages"])))
     except ContextError as error:
         error.conversation = len(listed)
         raise

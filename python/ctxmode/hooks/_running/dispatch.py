@@ -79,9 +79,10 @@ class Dispatcher:
             if vectors and not (yield from vectors.wait(JobSession(log, unready.head))):
                 self._stats.count("embedder_late")
             (served, is_new, plans, before), head = yield from log.update(partial(change, False))
-        for plan in plans if summarizer is not None else ():
-            source = JobSession(log, head)
-            queue.start(partial(summarize, source, queue, summarizer, plan, before.context), source.home)
+        if summarizer is not None:
+            for plan in plans:
+                source = JobSession(log, head)
+                queue.start(partial(summarize, source, queue, summarizer, plan, before.context), source.home)
         return served, is_new, head
 
     def forked(self, source: Key, target: Key) -> None:

@@ -152,7 +152,11 @@ impl Ledger {
                 held.insert(text.to_owned(), (self.lines.len(), line.names.len()));
                 line.names.push(Name { text: text.to_owned(), weight, seen: step.number });
             }
-            for (list, files) in [(&mut self.read, command.read), (&mut self.changed, command.changed)] {
+            // A command that ran a file which it had just written has changed that file, whatever came of the run.
+            let is_done =
+                |file: &String| !line.failed || step.result.contains("Traceback (most") && !line.outcome.contains(file);
+            let [read, changed] = [command.read, command.changed].map(|files| files.into_iter().filter(is_done));
+            for (list, files) in [(&mut self.read, read.collect::<Vec<_>>()), (&mut self.changed, changed.collect())] {
                 list.retain(|file| !files.contains(file));
                 list.extend(files);
                 list.drain(..list.len().saturating_sub(MOST_FILES));

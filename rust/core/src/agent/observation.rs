@@ -35,6 +35,15 @@ pub fn is_observation(text: &str, reply: &str) -> bool {
     if text.ends_with(['?', '？']) {
         return false;
     }
+    // A program reports an error under its own name, as in "grep: src: No such file or directory".
+    let ran =
+        |name: &str| action(reply).is_some_and(|(command, _)| command.split_whitespace().any(|word| word == name));
+    if text
+        .split_once(": ")
+        .is_some_and(|(name, _)| ["bash", "sh", "/bin/sh"].contains(&name) && action(reply).is_some() || ran(name))
+    {
+        return true;
+    }
     if label.is_some_and(|label| LABELS.iter().any(|word| label.contains(word))) {
         return action(reply).is_some();
     }

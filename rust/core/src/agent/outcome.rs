@@ -25,7 +25,7 @@ static EXIT_CODE: LazyLock<Option<Regex>> =
 /// A result that is an error as a whole, or that has the report of a crash or of failed tests.
 static FAILED: LazyLock<Option<Regex>> = LazyLock::new(|| {
     compiled(
-        r#"(?-u)\A[[:punct:][:space:]]*(?i:(?:observation[0-9: ]+)?(?:error|exception|fatal|failed|failure))\b|Traceback \(most|(?m:^FAILED\b)|command not found"#,
+        r#"(?-u)\A[[:punct:][:space:]]*(?i:(?:observation[0-9: ]+)?(?:error|exception|fatal|failed|failure))\b|Traceback \(most|(?m:^FAILED\b)|command not found|\A(?u:[^\n]*\n)?[[:word:]./-]+: (?u:[^\n]*)(?:No such file or directory|Permission denied|Is a directory|Not a directory)"#,
     )
 });
 static CAUSE: LazyLock<Option<Regex>> = LazyLock::new(|| {
@@ -133,7 +133,7 @@ pub fn weighed_names(result: &str) -> Vec<(&str, u32)> {
 pub fn gist(result: &str, is_shown: impl Fn(&str) -> bool) -> String {
     let Outcome { failed, line, .. } = Outcome::of(result);
     let mut names = weighed_names(result);
-    names.retain(|(name, _)| !is_shown(name) && !(failed && line.contains(name)));
+    names.retain(|(name, _)| !(is_shown(name) || failed && line.contains(name)));
     names.sort_by_key(|&(_, weight)| std::cmp::Reverse(weight));
     // The gist of a short result must still be much shorter than it is.
     let names: Vec<_> = names.iter().take(NAMES_SHOWN.min(result.len() / 400)).map(|(name, _)| *name).collect();

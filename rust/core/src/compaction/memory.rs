@@ -97,7 +97,13 @@ impl Compactor<'_> {
         let (handles, for_ledger) = (self.preamble.has_handles, if has_talk { left * 3 / 5 } else { left });
         let ledger = old.ledger.merged(steps, handles, for_ledger, &count);
         left = left.saturating_sub(count(&ledger.render(handles)));
-        Memory { statements, ledger, digest: old.digest.merged(&passages, left, &count) }
+        let mut digest = old.digest.merged(&passages, left, &count);
+        let changed: Vec<_> = statements.changed().collect();
+        digest.kept.retain(|quote| {
+            let is_changed = changed.iter().any(|old| old.index == quote.index && old.text.contains(&quote.text));
+            !is_changed && !statements.cancels(quote.index)
+        });
+        Memory { statements, ledger, digest }
     }
 
     /// The memory's text for a window from `start`. `limit` may be below what the memory was made for.

@@ -148,7 +148,9 @@ impl Context {
         };
         // Similarities are to the last message, which is left out because nothing is more like it than itself.
         let similar = if similar.len() == first + 1 { &similar[..first] } else { &[] };
-        let groups = index.search(&query, &Scope { is_gone: &is_gone, similar, is_wide }, HITS.max(room / SHORT_LINE));
+        let mut groups =
+            index.search(&query, &Scope { is_gone: &is_gone, similar, is_wide }, HITS.max(room / SHORT_LINE));
+        groups.retain(|group| !group.iter().any(|hit| state.window.memory.statements.cancels(hit.message)));
         if groups.is_empty() {
             return Ok(Quotation::default());
         }

@@ -177,7 +177,7 @@ impl Draft {
         let state = self.context.state.clone();
         // The provider needs the signed reasoning of an open tool loop.
         let in_tool_loop = state.len() > 0 && state.entry(state.len() - 1)?.call.is_some();
-        if in_tool_loop && engine.strips_reasoning() && !(is_cold && !self.loop_has_reasoning()?) {
+        if in_tool_loop && engine.strips_reasoning() && (!is_cold || self.loop_has_reasoning()?) {
             return Ok(None);
         }
         let cause = if is_cold { Cause::Cold } else { Cause::Watermark };

@@ -196,6 +196,7 @@ stored_struct!(Statement for standing::Statement {
     negative as is_negative: bool,
     id: usize,
     changes: Vec<usize>,
+    cancelled: Vec<usize>,
     tokens: usize,
 });
 stored_struct!(Ledger for agent::Ledger { lines: Vec<Line>, read: Vec<String>, changed: Vec<String> });

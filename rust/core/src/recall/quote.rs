@@ -3,7 +3,7 @@
 //! A passage is widened until it can be quoted without changing its meaning, and every cut is marked. One that is too
 //! large for the room is narrowed to the part that shares most with the query.
 
-use std::collections::BTreeMap;
+use std::collections::btree_map::{BTreeMap, Entry};
 use std::ops::Range;
 
 use rustc_hash::FxHashSet;
@@ -43,8 +43,8 @@ pub fn quote<'a>(
     let (mut left, mut misses) = (limit, 0);
     for group in groups {
         for hit in group.iter().filter(|hit| !taken.contains(&(hit.message, hit.span.start))) {
-            if !passages.contains_key(&hit.message) {
-                passages.insert(hit.message, passage(hit.message)?);
+            if let Entry::Vacant(place) = passages.entry(hit.message) {
+                place.insert(passage(hit.message)?);
             }
         }
         let text = |hit: &Hit| &passages[&hit.message].text[hit.span.clone()];

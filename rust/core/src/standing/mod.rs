@@ -20,7 +20,7 @@ use std::cmp::Reverse;
 
 use rustc_hash::FxHashSet;
 
-use crate::text::{Count, GAP, Passage, Speaker, is_line_break, open_line, terms};
+use crate::text::{Count, GAP, Passage, Speaker, is_line_break, is_question, open_line, terms};
 use cues::{ASK, CHANGE, Cues, ERRAND, POLITE, RETRACT, TALK};
 use score::{CONFIDENT, DOUBTFUL, LONG_MESSAGE, Sentence, scored};
 
@@ -51,6 +51,8 @@ pub struct Statement {
     pub id: usize,
     /// The ids of the earlier statements that this one may replace or take back. They cannot stay without it.
     pub changes: Vec<usize>,
+    /// The messages that said nothing but what this one cancelled.
+    pub cancelled: Vec<usize>,
     /// The tokens of its line and of the line break, or 0 before they are counted.
     pub tokens: usize,
 }
@@ -63,7 +65,8 @@ impl Statements {
     /// doubtful ones among them take at most `doubtful_limit`.
     pub fn merged(&self, evicted: &[Passage], limit: usize, doubtful_limit: usize, count: Count) -> Self {
         let mut kept = self.kept.clone();
-        let new = evicted.iter().filter(|passage| passage.speaker == Speaker::User).flat_map(candidates);
+        let users = evicted.iter().enumerate().filter(|(_, passage)| passage.speaker == Speaker::User);
+        let new = users.flat_map(|(at, passage)| candidates(passage, evicted[..at].last()));
         for (number, (statement, cues)) in new.enumerate() {
             revise::add(&mut kept, statement, cues);
             if (number + 1) % BATCH == 0 {
@@ -77,6 +80,16 @@ impl Statements {
     /// The most tokens that `render` gives, found without counting again.
     pub fn tokens(&self) -> usize {
         self.kept.iter().map(|statement| statement.tokens).sum()
+    }
+
+    /// Whether a message only said what the user has since taken back. Nothing should quote it any more.
+    pub fn cancels(&self, message: usize) -> bool {
+        self.kept.iter().any(|statement| statement.cancelled.contains(&message))
+    }
+
+    /// The statements that a later one may have changed. They must be read before it, and so stand nowhere else.
+    pub fn changed(&self) -> impl Iterator<Item = &Statement> {
+        self.kept.iter().filter(|old| self.kept.iter().any(|new| new.changes.contains(&old.id)))
     }
 
     /// One line a message.
@@ -95,12 +108,14 @@ fn write_line(out: &mut String, message: &[Statement]) {
     out.push_str(if last.cut_after { GAP.trim_end() } else { "" });
 }
 
-/// The parts of a message that are statements or may change one, each with its cues.
-fn candidates(passage: &Passage) -> Vec<(Statement, Cues)> {
+/// The parts of a message that are statements or may change one, each with its cues. `before` is the message before it.
+fn candidates(passage: &Passage, before: Option<&Passage>) -> Vec<(Statement, Cues)> {
     let message = &*passage.text;
     let mut parts: Vec<Sentence> = Vec::new();
     let mut follows_statement = false;
-    let mut sentences = scored(message).into_iter().peekable();
+    let is_answer = message.len() <= revise::SHORT
+        && before.is_some_and(|before| before.speaker == Speaker::Assistant && is_question(before.text.trim_end()));
+    let mut sentences = scored(message, is_answer).into_iter().peekable();
     let greeting = sentences.next_if(|first| first.range.start == 0 && first.is_greeting());
     let start = greeting.map_or(0, |greeting| greeting.range.end);
     for sentence in sentences {
@@ -150,6 +165,7 @@ fn candidates(passage: &Passage) -> Vec<(Statement, Cues)> {
             score,
             id: 0,
             changes: Vec::new(),
+            cancelled: Vec::new(),
             tokens: 0,
         };
         (statement, cues)

@@ -32,6 +32,8 @@ pub fn add(kept: &mut Vec<Statement>, mut new: Statement, cues: Cues) {
         let is_gone = old.name == new.name && (repeats || (cancels && old.index != new.index));
         if is_gone {
             inherited.extend(&old.changes);
+            new.cancelled.extend(&old.cancelled);
+            new.cancelled.extend((!repeats && !old.cut_before && !old.cut_after).then_some(old.index));
             new.score = new.score.max(old.score);
         }
         !is_gone

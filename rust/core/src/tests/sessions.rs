@@ -58,7 +58,8 @@ fn an_unchanged_session_gives_the_same_prompt_and_writes_nothing() {
 
 #[test]
 fn settings_out_of_range_are_refused_by_name() {
-    let changes: [(&str, fn(&mut Settings)); 4] = [
+    type Change = fn(&mut Settings);
+    let changes: [(&str, Change); 4] = [
         ("budget", |settings| settings.budget = 0),
         ("high_watermark", |settings| settings.high_watermark = Some(f64::NAN)),
         ("low_watermark", |settings| (settings.high_watermark, settings.low_watermark) = (Some(0.5), Some(0.6))),
