@@ -111,7 +111,7 @@ def test_a_budget_below_the_fixed_layer_gives_both_numbers():
         ({"budgit": 1}, "did you mean 'budget'"),
         ({"budget": 0}, "budget must be"),
         ({"budget": True}, "budget must be"),
-        ({"low_watermark": 0.9}, "above high_watermark"),
+        ({"low_watermark": 0.9, "high_watermark": 0.75}, "above high_watermark"),
         ({"high_watermark": float("nan")}, "high_watermark must be"),
         ({"context_window": 100, "output_reserve": 100}, "leaves no room"),
         ({"output_reserve": 100}, "needs a context_window"),

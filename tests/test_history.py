@@ -41,7 +41,8 @@ def test_an_edit_leaves_no_trace_of_what_followed(turn):
 def test_a_fork_is_independent():
     manager = ContextManager(budget=400)
     session = manager.session(user="u")
-    list(play(session, rounds(30)))
+    # The fork is made just after a compaction, so that its next turn needs none.
+    next(prompt for prompt in play(session, rounds(30)) if prompt.epoch == 2)
     fork = session.fork()
     fork.add(user("only in the fork"))
     session.add(user("only in the original"))

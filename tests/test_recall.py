@@ -63,8 +63,8 @@ def test_recall_never_repeats_what_the_prompt_has():
 def test_recall_stays_within_its_tokens(limit):
     prompt = ask(started(recall_tokens=limit)[1], "What did you say about soil and water?")
     assert bool(note_of(prompt)) == bool(limit)
-    # The note's tags and title come on top.
-    assert prompt.layers["notes"] <= limit + 24
+    # The note's tags, its title and the repeated question come on top.
+    assert prompt.layers["notes"] <= limit + 45
 
 
 def recalled(opening, question, **settings):

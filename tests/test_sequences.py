@@ -30,7 +30,7 @@ def test_the_request_stays_through_a_long_tool_loop():
         assert_valid(prompt.messages)
         assert_follows(prompt, before)
         assert prompt.tokens <= 700
-        assert prompt.messages[0]["content"].endswith("Rebook all my flights.")
+        assert prompt.messages[0]["content"].startswith("Rebook all my flights.")
     assert '"c0"' not in said(prompts[-1])
     assert prompts[-1].messages[-1] == loop[-1]
     assert prompts[-1].epoch < 20

@@ -116,7 +116,7 @@ fn candidates(passage: &Passage, before: Option<&Passage>) -> Vec<(Statement, Cu
     let is_answer = message.len() <= revise::SHORT
         && before.is_some_and(|before| before.speaker == Speaker::Assistant && is_question(before.text.trim_end()));
     let mut sentences = scored(message, is_answer).into_iter().peekable();
-    let greeting = sentences.next_if(|first| first.range.start == 0 && first.is_greeting());
+    let greeting = sentences.next_if(|first| first.range.start == 0 && first.is_greeting);
     let start = greeting.map_or(0, |greeting| greeting.range.end);
     for sentence in sentences {
         let may_change =
@@ -151,7 +151,7 @@ fn candidates(passage: &Passage, before: Option<&Passage>) -> Vec<(Statement, Cu
     {
         only.range = start..message.len();
     }
-    let quote = |Sentence { range, score, cues, is_negative }: Sentence| {
+    let quote = |Sentence { range, score, cues, is_negative, .. }: Sentence| {
         let text = message[range.clone()].trim();
         let statement = Statement {
             index: passage.index,

@@ -42,13 +42,8 @@ pub struct Sentence {
     pub score: i32,
     pub cues: Cues,
     pub is_negative: bool,
-}
-
-impl Sentence {
     /// Whether it is only a word or two such as "Hello there!", which a quotation can leave out unmarked.
-    pub fn is_greeting(&self) -> bool {
-        self.cues == TALK && !self.is_negative && self.range.len() <= LONGEST_GREETING
-    }
+    pub is_greeting: bool,
 }
 
 /// The user's own sentences in a message. `is_answer` says that it is a short reply to the assistant's question.
@@ -71,7 +66,9 @@ pub fn scored(message: &str, is_answer: bool) -> Vec<Sentence> {
         let is_reply = first.dismisses
             && (first.tied || is_answer && found.is_empty())
             && !first.cues.has(text::Cues::SPEAKER | text::Cues::MINE | text::Cues::RULE);
+        let is_empty = cues & !(TALK | SPECIFIC) == 0 && !is_negative && !parts.iter().any(|part| part.names(&list));
         found.push(Sentence {
+            is_greeting: is_empty && range.len() <= LONGEST_GREETING,
             range,
             score: if is_reply { -NEUTRAL } else { score },
             cues: if opens_document { cues | ERRAND | INSTANCE } else { cues },
