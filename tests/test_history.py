@@ -43,14 +43,14 @@ def test_a_fork_is_independent():
     session = manager.session(user="u")
     # The fork is made just after a compaction, so that its next turn needs none.
     next(prompt for prompt in play(session, rounds(30)) if prompt.epoch == 2)
-    fork = session.fork()
+    history, fork = session.messages(), session.fork()
     fork.add(user("only in the fork"))
     session.add(user("only in the original"))
     assert fork.prompt().reused > 0
     assert "original" not in said(fork.prompt())
     assert "fork" not in said(session.prompt())
     session.delete()
-    assert manager.session(user="u", id=fork.id).messages() == [*rounds(30), user("only in the fork")]
+    assert manager.session(user="u", id=fork.id).messages() == [*history, user("only in the fork")]
 
 
 def test_a_fork_never_overwrites_a_session():

@@ -54,17 +54,21 @@ impl<'a> Compactor<'a> {
     pub fn new(engine: &'a Engine, preamble: &'a Arc<Preamble>, state: &'a State, cause: Cause) -> Result<Self> {
         let (settings, mut limits) = (&engine.settings, preamble.limits);
         let turn = typical_turn(state)?;
+        let is_small = limits.room < 2 * TURNS_BETWEEN * memory::SHORT_TURN;
+        let is_in_loop = state.present()?.next_back().is_some_and(|(_, entry)| entry.is_result());
         if settings.high_watermark.or(settings.low_watermark).is_none() {
             let deepest = preamble.tokens + (limits.room as f64 * DEEPEST) as usize;
             limits.low = match cause {
                 Cause::Cold => deepest,
                 // Where a few turns fill the budget, a deeper compaction would only take what little is remembered.
-                _ if limits.room < 2 * TURNS_BETWEEN * memory::SHORT_TURN => limits.low,
+                _ if is_small && !is_in_loop => limits.low,
                 _ => limits.budget.saturating_sub(TURNS_BETWEEN * turn).clamp(deepest, limits.low),
             };
         }
         if settings.summary_tokens.is_none() {
-            limits.summary = memory::share(&limits, turn);
+            // A ledger that took most of a small room would leave a tool loop to compact at every step.
+            let most = if is_small && is_in_loop { limits.room / 4 } else { limits.room };
+            limits.summary = memory::share(&limits, turn).min(most);
         }
         // The extras leave with their round, so the watermark is a share of the room that they leave.
         let extras: usize = state.extras.iter().map(|extra| extra.tokens).sum();
