@@ -125,7 +125,7 @@ def test_dropped_is_empty_until_something_leaves_and_then_counts_it():
 
 
 def test_dropped_counts_what_was_masked_or_cut_as_the_snapshot_does():
-    manager, rng, seen = ContextManager(budget=1500), random.Random(0), set()
+    manager, rng, seen = ContextManager(budget=2000), random.Random(0), set()
     steps = [message for id in "abcdefghijkl" for message in (calls(id), result(id, sentence(rng, 200)))]
     for prompt in play(manager.session(), [user("Look them up."), *steps, assistant("Done."), user("word " * 5000)]):
         snapshot = manager.snapshot(prompt.request_id)
