@@ -32,7 +32,7 @@ class TestSync(StoreContract):
     @pytest.fixture
     def store(self, store_url):
         store = open_store(store_url)
-        optional = {name: getattr(store, name, None) for name in ("checks_last", "replace")}
+        optional = {name: getattr(store, name, None) for name in ("checks_last", "replace", "fork", "read_range")}
         return SimpleNamespace(**vars(third_party(store)), **optional)
 
 

@@ -8,6 +8,7 @@ from ctxmode.errors import SettingsError
 from ctxmode.stores._protocol import AsyncStore, Store, offered
 
 METHODS = ("append", "read", "delete", "keys", "close")
+OPTIONAL_METHODS = ("replace", "fork", "read_range")
 
 
 class _Awaited:
@@ -16,8 +17,9 @@ class _Awaited:
     def __init__(self, store: Store, run: Callable[..., Awaitable[Any]]) -> None:
         for name in METHODS:
             setattr(self, name, partial(run, getattr(store, name)))
+        for name in OPTIONAL_METHODS:
+            setattr(self, name, (method := offered(store, name)) and partial(run, method))
         self.checks_last = offered(store, "checks_last")
-        self.replace = (replace := offered(store, "replace")) and partial(run, replace)
 
 
 async def _call(method: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:

@@ -43,7 +43,7 @@ class Store(Protocol):
     Each call is atomic and safe from any thread. A store does not retry: it raises `StoreError` promptly, and works
     again once the cause is gone. A write that raised may or may not have happened.
 
-    A store may offer three more things, and works without them:
+    A store may offer more things, and works without them:
 
     - A method `as_async()` that returns an `AsyncStore` on an async client of its own.
     - The attribute `checks_last = True`, if it can lose writes that it has acknowledged, as in a failover. `append` and
@@ -51,6 +51,13 @@ class Store(Protocol):
       before `position` ends with those bytes. At position 0 they say nothing.
     - A method `replace(key, log_id, length, new_id, records, ttl) -> bool`, which keeps users' logs short. If the log
       has this id and length, a new log of `new_id` and `records` takes its place. The result says whether it did.
+    - A method `fork(key, log_id, length, last, new_key, new_id, ttl) -> bool`, which copies the start of a log at a
+      cost that does not depend on its length. The log must have this id and at least `length` records, which is 1 or
+      more, and the last of those must end with `last`. `new_key` must be of the same namespace and user, and have no
+      log. It gets a log of `new_id` with those records and no checkpoint. The two logs are independent from then on,
+      and a record leaves the server with the last log that has it. False means that nothing was made, for any reason.
+    - A method `read_range(key, log_id, start, end) -> Sequence[bytes]`, which returns the records from `start` up to
+      `end` without reading the rest, and renews nothing. A shorter log gives fewer, and one of another id gives none.
     """
 
     def append(

@@ -14,6 +14,7 @@ import os
 import time
 from collections.abc import Awaitable, Callable, Sequence
 from functools import wraps
+from itertools import product
 from typing import Any
 
 from ctxmode.stores import AsyncStore, Key, Tail, open_store
@@ -59,6 +60,14 @@ def _plain(tail: Tail | None) -> tuple[bytes | None, int, list[bytes], bytes | N
 
 async def _create(store: AsyncStore, key: Key, records: Sequence[bytes] = (b"a",), ttl: float | None = _LONG) -> None:
     assert await store.append(key, _ID, 0, records, ttl) is None
+
+
+async def _fork(store: AsyncStore, key: Key, length: int, session: str, ttl: float | None = _LONG) -> Key:
+    """Forks a log of `_ID` to another of that id, or copies it if the store will not, as a session does."""
+    new, fork = key._replace(session=session), offered(store, "fork")
+    if not (fork and await fork(key, _ID, length, b"", new, _ID, ttl)):
+        await _create(store, new, (await store.read(key, _ID, 0)).records[:length], ttl)
+    return new
 
 
 class StoreContract:
@@ -147,6 +156,58 @@ class StoreContract:
             assert await store.append(key, _OTHER, 1, [b"y"], 60) is None
             assert _plain(await store.read(key, _ID, 1)) == (_OTHER, 0, [b"x", b"y"], None)
         assert await store.keys(key.namespace) == [key]
+
+    @_case
+    async def test_a_range_is_read_alone_and_renews_nothing(self, store: AsyncStore, key: Key) -> None:
+        records = [b"a", b"", b"c", b"d"]
+        assert await store.append(key, _ID, 0, records[:3], 60, b"state") is None
+        forked = await _fork(store, key, 2, "forked", 60)
+        assert await store.append(key, _ID, 3, records[3:], 60) is None
+        assert await store.append(forked, _ID, 2, records[2:], 60) is None
+        if read_range := offered(store, "read_range"):
+            for each, start, end in product([key, forked], range(6), range(6)):
+                assert list(await read_range(each, _ID, start, end)) == records[start:end]
+            assert list(await read_range(key, _OTHER, 0, 4)) == []
+            assert list(await read_range(key._replace(session="missing"), _ID, 0, 4)) == []
+        assert sorted(await store.keys(key.namespace, expiring_within=60)) == [forked, key]
+
+    @_case
+    async def test_a_fork_is_of_the_log_that_the_caller_knows(self, store: AsyncStore, key: Key) -> None:
+        new, taken, missing = (key._replace(session=name) for name in ("new", "taken", "missing"))
+        assert await store.append(key, _ID, 0, [b"one", b"two", b"three"], None, b"state") is None
+        await _create(store, taken)
+        if fork := offered(store, "fork"):
+            for wrong in [(missing, _ID, 2, b""), (key, _OTHER, 2, b""), (key, _ID, 4, b""), (key, _ID, 2, b"ree")]:
+                assert await fork(*wrong, new, _OTHER, 60) is False
+            for existing in (taken, key):
+                assert await fork(key, _ID, 2, b"wo", existing, _OTHER, 60) is False
+            assert await store.keys(key.namespace, expiring_within=120) == []
+            if await fork(key, _ID, 2, b"wo", new, _OTHER, 60):
+                assert _plain(await store.read(new, None, 0)) == (_OTHER, 0, [b"one", b"two"], None)
+                assert _plain(await store.read(new, _OTHER, 1, None, *last_for(store, b"ne")))[1:3] == (1, [b"two"])
+                assert await store.append(new, _OTHER, 2, [b"x"], 60, None, *last_for(store, b"wo")) is None
+                assert await store.keys(key.namespace, expiring_within=120) == [new]
+        assert _plain(await store.read(key, None, 0)) == (_ID, 3, [], b"state")
+        assert _plain(await store.read(taken, None, 0)) == (_ID, 0, [b"a"], None)
+
+    @_case
+    async def test_forks_outlive_what_they_came_from(self, store: AsyncStore, key: Key) -> None:
+        await _create(store, key, [b"a", b"b", b"c"])
+        short, long = await _fork(store, key, 1, "short"), await _fork(store, key, 3, "long")
+        assert await store.append(long, _ID, 3, [b"d"], _LONG) is None
+        assert await store.append(short, _ID, 1, [b"x"], _LONG) is None
+        logs = {key: b"abc", short: b"ax", long: b"abcd"}
+        logs |= {await _fork(store, long, 4, "longer", None): b"abcd", await _fork(store, long, 2, "less"): b"ab"}
+        if (replace := offered(store, "replace")) and await replace(long, _ID, 4, _OTHER, [b"y"], _LONG):
+            logs[long] = b"y"
+        assert await store.append(key, _ID, 3, [], 0.01) is None
+        await asyncio.sleep(0.02)
+        del logs[key]
+        while logs:
+            assert sorted(await store.keys(key.namespace)) == sorted(logs)
+            for each, letters in logs.items():
+                assert b"".join((await store.read(each, None, 0)).records) == letters
+            assert await store.delete(logs.popitem()[0]) is True
 
     @_case
     async def test_an_expired_log_is_no_log(self, store: AsyncStore, key: Key) -> None:
