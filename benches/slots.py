@@ -2,7 +2,7 @@
 
     python benches/slots.py --data FOLDER [--model FOLDER] [--misses]
 
-`docs/slots.md` has the method and the figures. Without `--data`, only the support suite runs.
+`docs/quality.md` has the method and the figures. Without `--data`, only the support suite runs.
 """
 
 import argparse

@@ -7,6 +7,7 @@ from urllib.parse import unquote, urlsplit
 import pytest
 from manual import FENCE
 from models import ROOT
+from provider import Provider
 
 from ctxmode import Settings
 
@@ -31,15 +32,24 @@ def resolves(page, link):
     return target.exists() and (not link.fragment or target.suffix != ".md" or link.fragment in anchors(target))
 
 
+@pytest.fixture
+def provider(monkeypatch):
+    """Sends the examples' calls of a model to a mock, which calls a tool three times if it is offered any."""
+    with Provider(rounds=3) as provider:
+        monkeypatch.setenv("OPENAI_BASE_URL", f"{provider.url}/v1")
+        monkeypatch.setenv("OPENAI_API_KEY", "none")
+        monkeypatch.setenv("ENGINE_URL", provider.url)
+        yield
+
+
 @each_page
-def test_examples_run(page, run_example):
+def test_examples_run(page, run_example, provider):
     text = page.read_text("utf-8")
     for block in FENCE.finditer(text):
         if block["language"] == "python":
             # Padded, so that a traceback shows the page's own lines.
             code = compile("\n" * text.count("\n", 0, block.start("code")) + block["code"], page, "exec")
-            if not block["unrun"]:
-                run_example(code)
+            run_example(code)
 
 
 @each_page

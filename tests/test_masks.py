@@ -34,15 +34,21 @@ CONVERSATIONS = {
         *(assistant("padded \n"), user("b"), assistant("\nline"), user("end")),
     ],
 }
-#: What may differ once the tag is removed, by the start of the template's name. docs/batches.md has the reasons.
+#: The tag covers text that the generation prompt writes. We leave it out, because a model never samples it.
 PROMPT = r"<think>\s*|<\|channel>thought\n|>?<\|start\|>assistant|<assistant>\n?(</?think>)?"
+#: We mask reasoning that the tag leaves out, because it is in the reply and not in the generation prompt.
 REASONING = r"(<think>\n)?(\w[\w .]*\n)?</think>\s*"
+#: What may differ once the tag is removed, by the start of the template's name.
 DIFFERENCES = {
     ("gemma4_v7", "gemma4_v8", "gemma4_v9", "gemma4_v10", "lfm2_2_5_v3", "muse_spark", "nemotron_3"): PROMPT,
     ("laguna",): f"{PROMPT}|{REASONING}",
+    # We mask the line break after the closing token, as TRL's other variants of these templates do.
     ("qwen3_6_v2", "qwen3_8_v2"): rf"{PROMPT}|\n",
     ("deepseekv4_1", "qwen3_5_nothink"): REASONING,
+    # The text does not show whose a space beside an empty or padded reply is.
     ("llava_next", "mistral_training", "mistral_v2"): " ",
+    # Beside a call, these three write an empty turn for the result, no header for the reply, or the reply's text after
+    # the results.
     ("cohere2",): r"(\|START_OF_TURN_TOKEN\|><)+",
     ("deepseekv3_training",): r"\n<.tool▁call▁begin.>function",
     ("diffusion_gemma",): r"\|turn>model\n|Wait",
