@@ -22,15 +22,35 @@ class Conversation:
     way: str
     rng: random.Random
     turns_left: int
+    #: The id of its session, unless `fit` finds that. Every user has the same ids and idempotency keys to begin with,
+    #: so only the user's name keeps them apart.
+    session: str | None = None
+    #: The number of the conversation that this one is a branch or a fork of.
+    origin: int | None = None
     history: list[Message] = field(default_factory=list)
     marks: set[str] = field(default_factory=set)
     #: How many messages of the history have been acknowledged, and the prompt that came with the last of them.
     acknowledged: int = 0
     last: Answer | None = None
+    #: Whether its session is to be deleted once it is over, and whether that has been acknowledged.
+    is_doomed: bool = False
+    is_deleted: bool = False
+    #: For each step that was handed out: its way, the history's length, whether it was async, and the worker's pid.
+    steps: list[tuple[str, int, bool, int]] = field(default_factory=list)
+    _encoded: list[bytes] = field(default_factory=list)
 
     @property
     def name(self) -> str:
         return f"conversation {self.number} ({self.way}) of user {self.user}"
+
+    @property
+    def user_name(self) -> str:
+        return f"user-{self.user}"
+
+    def body(self) -> bytes:
+        """A request with the whole history. Each message is encoded only once."""
+        self._encoded += (json.dumps(message).encode() for message in self.history[len(self._encoded) :])
+        return b'{"messages": [%b]}' % b", ".join(self._encoded)
 
     def advance(self) -> None:
         """Writes the next turn: a reply to the last prompt, and then a user's message or the results of its calls."""
@@ -49,10 +69,29 @@ class Conversation:
     def branch(self, number: int) -> "Conversation":
         """A conversation in which one of the last few replies, or the coming one, is generated anew."""
         replies = [place for place, message in enumerate(self.history) if message["role"] == "assistant"]
-        history = self.history[: self.rng.choice([*replies[-6:], len(self.history)])]
-        marks = {mark[0] for message in history if (mark := MARK.match(message["content"]))}
-        rng = random.Random(self.rng.random())
-        return Conversation(self.user, number, self.way, rng, rng.randint(1, 12), history, marks)
+        return self._copy(number, self.rng.choice([*replies[-6:], len(self.history)]))
+
+    def fork(self, number: int) -> "Conversation":
+        """A conversation that goes on from the last prompt, in a fork of this one's session.
+
+        Half of the forks take over the turns that are left, and their parent is deleted at once or within a few turns.
+        So a long conversation becomes a chain of forks whose ancestors are gone. Some forks are deleted instead.
+        """
+        fork = self._copy(number, len(self.history))
+        fork.session, fork.acknowledged, fork.last = f"{self.session}/{number}", self.acknowledged, self.last
+        if self.rng.random() < 0.5:
+            fork.turns_left += self.turns_left
+            self.turns_left, self.is_doomed = self.rng.choice([0, self.rng.randint(1, 6)]), True
+        else:
+            fork.is_doomed = self.rng.random() < 0.3
+        return fork
+
+    def _copy(self, number: int, length: int) -> "Conversation":
+        rng, history = random.Random(self.rng.random()), self.history[:length]
+        copy = Conversation(self.user, number, self.way, rng, rng.randint(1, 12), origin=self.number, history=history)
+        copy.marks = {mark[0] for message in history if (mark := MARK.match(message["content"]))}
+        copy._encoded = self._encoded[:length]
+        return copy
 
     def _say(self, make: Any, most_words: int) -> None:
         mark = f"zq{self.user}x{self.number}x{len(self.history)}qz"
@@ -61,6 +100,6 @@ class Conversation:
 
     def _question(self, text: str) -> Message:
         """Some put a mark into a slot, and some ask for an old turn, so that marks also reach the memory and notes."""
-        old = self.rng.choice(self.history[1:])["content"].split()[0]
+        old = self.history[self.rng.randrange(1, len(self.history))]["content"].split()[0]
         more = [f" My email is {text.split()[0]}@example.com.", f" What did we say earlier about {old}?", ""]
         return user(text + self.rng.choices(more, [1, 1, 8])[0])
