@@ -1,11 +1,14 @@
 """Stores logs in PostgreSQL.
 
-Two tables and two functions are created on first use, in the first schema of the search path. Each call is one
+The tables and functions are created on first use, in the first schema of the search path. Each call is one
 statement, and so one round trip and one transaction. Expiry uses the server's clock. The indexes hold digests of the
 ids, because an index entry has a size limit and an id has none.
 
 A pooler such as PgBouncer may give each call to another of the server's sessions, so statements are prepared only on a
-direct connection. The schema is release 1's, because a role that was granted only its use could not change it.
+direct connection.
+
+A role that was granted only the use of release 1's schema cannot upgrade it, and another role may do so at any moment.
+So everything but `fork` works on both schemas, whichever one the connection found.
 """
 
 import math
@@ -19,87 +22,40 @@ from psycopg.conninfo import conninfo_to_dict
 
 from ctxmode.errors import SettingsError
 from ctxmode.stores import _names
-from ctxmode.stores._protocol import NO_LOG, Key, Tail
+from ctxmode.stores import _postgres_schema as schema
+from ctxmode.stores._protocol import NO_LOG, Key, Tail, can_fork
 from ctxmode.stores._remote import RemoteStore, Server, Steps
 
-_SCHEMA = """
-SELECT pg_advisory_xact_lock(hashtext('ctxmode'));
-CREATE TABLE IF NOT EXISTS ctxmode_logs (
-    serial bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY,
-    digest bytea NOT NULL UNIQUE, space bytea NOT NULL, owner bytea NOT NULL, name text NOT NULL,
-    log_id bytea NOT NULL, length bigint NOT NULL, covered bigint NOT NULL, checkpoint bytea,
-    expires float8 NOT NULL
-);
-CREATE INDEX IF NOT EXISTS ctxmode_logs_owner ON ctxmode_logs (space, owner);
-CREATE INDEX IF NOT EXISTS ctxmode_logs_expires ON ctxmode_logs (expires);
-CREATE TABLE IF NOT EXISTS ctxmode_records (
-    log bigint REFERENCES ctxmode_logs ON DELETE CASCADE, position bigint, data bytea NOT NULL,
-    PRIMARY KEY (log, position)
-);
-
-CREATE OR REPLACE FUNCTION ctxmode_read(_digest bytea, _id bytea, _at bigint, _ttl float8)
-RETURNS TABLE (id bytea, start bigint, records bytea[], state bytea) LANGUAGE plpgsql AS $$
-DECLARE _now float8 := extract(epoch FROM now());
-BEGIN
-    IF _ttl IS NOT NULL THEN
-        UPDATE ctxmode_logs SET expires = _now + _ttl WHERE digest = _digest AND expires > _now;
-    END IF;
-    RETURN QUERY SELECT l.log_id, t.first,
-        ARRAY(SELECT data FROM ctxmode_records r WHERE r.log = l.serial AND r.position >= t.first ORDER BY r.position),
-        CASE WHEN w.warm THEN NULL ELSE l.checkpoint END
-    FROM ctxmode_logs l,
-        LATERAL (SELECT l.log_id = _id AND _at <= l.length AS warm) w,
-        LATERAL (SELECT CASE WHEN w.warm THEN _at ELSE l.covered END AS first) t
-    WHERE l.digest = _digest AND l.expires > _now;
-    IF NOT FOUND THEN RETURN NEXT; END IF;
-END $$;
-
-CREATE OR REPLACE FUNCTION ctxmode_append(
-    _digest bytea, _space bytea, _owner bytea, _name text,
-    _id bytea, _at bigint, _records bytea[], _ttl float8, _checkpoint bytea
-) RETURNS TABLE (id bytea, start bigint, records bytea[], state bytea) LANGUAGE plpgsql AS $$
-DECLARE
-    _now float8 := extract(epoch FROM now());
-    _length bigint := _at + cardinality(_records);
-    _serial bigint;
-BEGIN
-    IF _at > 0 THEN
-        UPDATE ctxmode_logs SET length = _length, expires = _now + _ttl, checkpoint = coalesce(_checkpoint, checkpoint),
-            covered = CASE WHEN _checkpoint IS NULL THEN covered ELSE _length END
-        WHERE digest = _digest AND log_id = _id AND length = _at AND expires > _now RETURNING serial INTO _serial;
-    ELSIF _length = 0 THEN
-        RETURN QUERY SELECT * FROM ctxmode_read(_digest, _id, 0, NULL) t WHERE t.id IS NOT NULL;
-        RETURN;
-    ELSE
-        DELETE FROM ctxmode_logs WHERE digest = _digest AND expires <= _now;
-        INSERT INTO ctxmode_logs VALUES (
-            DEFAULT, _digest, _space, _owner, _name, _id, _length,
-            CASE WHEN _checkpoint IS NULL THEN 0 ELSE _length END, _checkpoint, _now + _ttl
-        ) ON CONFLICT (digest) DO NOTHING RETURNING serial INTO _serial;
-        -- Each new log clears away some that have expired.
-        DELETE FROM ctxmode_logs WHERE serial = ANY(ARRAY(
-            SELECT serial FROM ctxmode_logs WHERE expires < _now ORDER BY expires LIMIT 32 FOR UPDATE SKIP LOCKED
-        ));
-    END IF;
-    IF _serial IS NULL THEN
-        RETURN QUERY SELECT * FROM ctxmode_read(_digest, _id, _at, NULL);
-    ELSE
-        INSERT INTO ctxmode_records SELECT _serial, _at + n - 1, data FROM unnest(_records) WITH ORDINALITY r(data, n);
-    END IF;
-END $$;
-"""
+_STATE = f"SELECT to_regproc('ctxmode_append') IS NULL, {schema.HAS_FORKS}, {schema.MAY_UPGRADE}, pg_backend_pid()"
 _NOW = "extract(epoch FROM now())::float8"
 # The caller's id, or NULL if the log's record before the caller's position does not end as the caller expects.
-# Behind a pooler it is planned on each call, and subqueries are quicker to plan than a join.
-_CHECKED_ID = """CASE WHEN %(at)s::bigint = 0 OR %(last)b = ''::bytea OR %(last)b = (
+# Behind a pooler it is planned on each call, and subqueries are quicker to plan than a join. The second one runs only
+# if the log does not itself have the record, as in a new fork.
+_CHECKED_ID = """CASE WHEN %(at)s::bigint = 0 OR %(last)b = ''::bytea OR %(last)b = coalesce((
     SELECT substr(data, length(data) - length(%(last)b) + 1) FROM ctxmode_records
     WHERE log = (SELECT serial FROM ctxmode_logs WHERE digest = %(digest)b) AND position = %(at)s - 1
-) THEN %(id)b::bytea END"""
+), (
+    SELECT substr(records[1], length(records[1]) - length(%(last)b) + 1)
+    FROM ctxmode_read(%(digest)b, %(id)b::bytea, %(at)s - 1, NULL) WHERE start = %(at)s - 1
+)) THEN %(id)b::bytea END"""
 _APPEND = f"""SELECT * FROM ctxmode_append(
     %(digest)b, %(space)b, %(owner)b, %(name)s, {_CHECKED_ID}, %(at)s,
     %(records)b::bytea[], %(life)s::float8, %(checkpoint)b::bytea
 )"""
 _READ = f"SELECT * FROM ctxmode_read(%(digest)b, {_CHECKED_ID}, %(at)s, %(life)s::float8)"
+_OF_THE_LOG = f"""
+FROM ctxmode_logs WHERE digest = %(digest)b AND log_id = %(id)b AND length > %(at)s::bigint AND expires > {_NOW}"""
+_RANGE = f"SELECT ctxmode_range(serial, %(at)s::bigint, %(end)s::bigint) {_OF_THE_LOG}"
+_RANGE_WITHOUT_FORKS = f"""
+SELECT CASE WHEN EXISTS (SELECT FROM ctxmode_records WHERE log = serial AND position = %(at)s::bigint) THEN ARRAY(
+    SELECT data FROM ctxmode_records WHERE log = serial AND position >= %(at)s AND position < %(end)s ORDER BY position
+) ELSE (
+    SELECT records[:least(%(end)s, length) - %(at)s] FROM ctxmode_read(digest, log_id, %(at)s, NULL) WHERE id = log_id
+) END {_OF_THE_LOG}"""
+_FORK = """SELECT ctxmode_fork(
+    %(digest)b, %(id)b, %(at)s::bigint, %(last)b, %(new_digest)b, %(space)b, %(owner)b, %(name)s, %(new_id)b,
+    %(life)s::float8
+)"""
 _REPLACE = f"""
 WITH replaced AS (
     UPDATE ctxmode_logs SET log_id = %(new_id)b, length = cardinality(%(records)b::bytea[]), covered = 0,
@@ -110,10 +66,14 @@ WITH replaced AS (
 )
 INSERT INTO ctxmode_records SELECT serial, n - 1, data FROM replaced, unnest(%(records)b) WITH ORDINALITY r(data, n)
 ON CONFLICT (log, position) DO UPDATE SET data = excluded.data RETURNING position"""
+# RETURNING would leave out a log that stays as a stem.
 _DELETE = f"""
-DELETE FROM ctxmode_logs WHERE digest = %b
-    AND (expires <= {_NOW} OR log_id = coalesce(%b::bytea, log_id) AND length = coalesce(%s::bigint, length))
-RETURNING expires > {_NOW}"""
+WITH found AS (
+    SELECT serial, expires FROM ctxmode_logs WHERE digest = %b
+        AND (expires <= {_NOW} OR log_id = coalesce(%b::bytea, log_id) AND length = coalesce(%s::bigint, length))
+    FOR UPDATE
+), deleted AS (DELETE FROM ctxmode_logs WHERE serial = (SELECT serial FROM found))
+SELECT expires > {_NOW} FROM found"""
 # Listing also clears away what has expired, so that deleting a user's keys leaves none of that user's rows.
 _KEYS = f"""
 WITH expired AS (DELETE FROM ctxmode_logs WHERE serial = ANY(ARRAY(
@@ -158,13 +118,16 @@ class _Postgres(Server):
         client = yield kind.connect(autocommit=True, **self._options)
         client.timeout = self._timeout
         try:
-            [(is_new, pid)] = yield from _rows(client, "SELECT to_regproc('ctxmode_append') IS NULL, pg_backend_pid()")
+            [(is_new, has_forks, may_upgrade, pid)] = yield from _rows(client, _STATE)
             # A pooler greets its clients with a process id of its own making, by which it routes their cancellations.
             if pid != client.info.backend_pid:
                 client.prepare_threshold = None
             # Checking first lets a role without the right to create objects use a schema that already exists.
             if is_new:
-                yield client.execute(_SCHEMA)
+                yield client.execute(schema.CREATE)
+            elif may_upgrade and not has_forks:
+                has_forks = yield from _upgrade(client)
+            client.has_forks = is_new or has_forks
         except BaseException:
             yield from self.disconnect(client)
             raise
@@ -189,15 +152,37 @@ class _Postgres(Server):
         checkpoint: bytes | None = None,
         last: bytes = b"",
     ) -> Steps[Tail | None]:
-        names = {"space": _digest(key.namespace), "owner": _digest(key.user), "name": _names.encode(*key)}
         added = {"records": list(records), "life": _life(ttl), "checkpoint": checkpoint}
-        rows = yield from _rows(client, _APPEND, _place(key, log_id, position, last) | names | added)
+        rows = yield from _rows(client, _APPEND, _place(key, log_id, position, last) | _listing(key) | added)
         return _tail(rows[0]) if rows else None
 
     def read(
         self, client: Any, key: Key, log_id: bytes | None, position: int, ttl: float | None = None, last: bytes = b""
     ) -> Steps[Tail]:
         return _tail((yield from _rows(client, _READ, _place(key, log_id, position, last) | {"life": ttl}))[0])
+
+    def read_range(self, client: Any, key: Key, log_id: bytes, start: int, end: int) -> Steps[Sequence[bytes]]:
+        query = _RANGE if client.has_forks else _RANGE_WITHOUT_FORKS
+        rows = yield from _rows(client, query, _place(key, log_id, start) | {"end": end})
+        return (rows and rows[0][0]) or []
+
+    def fork(
+        self,
+        client: Any,
+        key: Key,
+        log_id: bytes,
+        length: int,
+        last: bytes,
+        new_key: Key,
+        new_id: bytes,
+        ttl: float | None,
+    ) -> Steps[bool]:
+        if not client.has_forks:
+            [(client.has_forks,)] = yield from _rows(client, f"SELECT {schema.HAS_FORKS}")
+        if not (client.has_forks and can_fork(key, length, new_key)):
+            return False
+        new = {"new_digest": _digest(*new_key), "new_id": new_id, "life": _life(ttl), **_listing(new_key)}
+        return (yield from _rows(client, _FORK, _place(key, log_id, length, last) | new)) == [(True,)]
 
     def replace(
         self,
@@ -223,6 +208,17 @@ class _Postgres(Server):
         return [_names.decode(name) for (name,) in (yield from _rows(client, _KEYS.format(whose=whose), values))]
 
 
+def _upgrade(client: Any) -> Steps[bool]:
+    """If the server refuses, as it does for want of a right or a lock, the next connection tries again."""
+    try:
+        yield client.execute(schema.UPGRADE)
+    except psycopg.Error as error:
+        if error.sqlstate is None or client.broken:
+            raise
+        return False
+    return True
+
+
 def _rows(client: Any, query: str, values: Any = None) -> Steps[list[Any]]:
     cursor = yield client.execute(query, values, binary=True)
     rows: list[Any] = yield cursor.fetchall()
@@ -231,6 +227,10 @@ def _rows(client: Any, query: str, values: Any = None) -> Steps[list[Any]]:
 
 def _place(key: Key, log_id: bytes | None, position: int, last: bytes = b"") -> dict[str, object]:
     return {"digest": _digest(*key), "id": log_id, "at": position, "last": last}
+
+
+def _listing(key: Key) -> dict[str, object]:
+    return {"space": _digest(key.namespace), "owner": _digest(key.user), "name": _names.encode(*key)}
 
 
 def _life(seconds: float | None) -> float:

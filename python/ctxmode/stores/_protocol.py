@@ -136,6 +136,11 @@ def last_for(store: object, last: bytes) -> tuple[bytes, ...]:
     return (last,) if offered(store, "checks_last") else ()
 
 
+def can_fork(key: Key, length: int, new_key: Key) -> bool:
+    """Whether `fork` may take these arguments. Records are never shared between users."""
+    return length > 0 and key[:2] == new_key[:2]
+
+
 def goes_on_from(tail: Tail, log_id: bytes | None, position: int) -> bool:
     """Whether the store knew the caller's place in the log, so that the read was not cold."""
     return tail.log_id == log_id and tail.start == position and tail.checkpoint is None

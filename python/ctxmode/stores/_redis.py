@@ -1,14 +1,15 @@
 """Stores logs in Redis, on a single server or a cluster.
 
-A log is one list: its id, the number of records that the checkpoint covers, the checkpoint, and then the records.
-Because it is a single key, it expires, is evicted and moves between nodes as a whole. `_redis_index` lists the logs.
-
-Each call is one script, sent in full with EVAL. The scripts are short, and unlike EVALSHA this needs no second round
-trip after a server restarts.
+Each call runs the script `_redis_logs.lua`, which describes how a log is kept. `_redis_index` lists the logs. Only a
+single server can fork a log, because the keys of two logs and of what they share would be on different nodes.
 """
 
 import math
-from collections.abc import Sequence
+import os
+from collections.abc import Callable, Sequence
+from functools import lru_cache, partial
+from hashlib import sha1
+from importlib.resources import files
 from typing import Any
 
 import redis
@@ -16,47 +17,22 @@ import redis.asyncio
 import redis.asyncio.retry
 import redis.retry
 from redis.backoff import NoBackoff
-from redis.exceptions import RedisClusterException
+from redis.exceptions import NoPermissionError, NoScriptError, RedisClusterException
 
 from ctxmode.errors import SettingsError
 from ctxmode.stores import _names
-from ctxmode.stores._protocol import NO_LOG, Key, Tail
+from ctxmode.stores._protocol import NO_LOG, Key, Tail, can_fork
 from ctxmode.stores._redis_clients import Client, Command, SingleServer
 from ctxmode.stores._redis_index import PREFIX, Index
 from ctxmode.stores._remote import RemoteStore, Server, Steps
 
-# ARGV: id ("=" and the id, or nothing), position (or nothing), the end of the record before it, TTL in milliseconds (or
-# nothing), and whether the index has been told of that TTL. If it has not and must be, a script only returns 0.
-_OPEN = """local r,k,at,last,ttl=redis.call,KEYS[1],tonumber(ARGV[2]),ARGV[3],tonumber(ARGV[4])
-local id,n=r('LINDEX',k,0),r('LLEN',k)-3
-local known=id==ARGV[1] and at and at<=n and (at==0 or last=='' or r('LINDEX',k,at-n-1):sub(-#last)==last)
-local left=ttl and ARGV[5]=='' and r('PTTL',k)
-local shortens=left and (left==-1 or left>ttl)
-"""
-_TAIL = """if not id then return {} end
-if known then return {id,at,r('LRANGE',k,at+3,-1)} end
-at=tonumber(r('LINDEX',k,1))
-return {id,at,r('LRANGE',k,at+3,-1),at>0 and r('LINDEX',k,2) or nil}"""
-_PUSH = """for i=8,#ARGV,999 do r('RPUSH',k,unpack(ARGV,i,math.min(i+998,#ARGV))) end
-if ttl then r('PEXPIRE',k,ARGV[4]) else r('PERSIST',k) end"""
-_READ = f"""{_OPEN}if shortens then return 0 end
-if id and ttl then r('PEXPIRE',k,ARGV[4]) end
-{_TAIL}""".encode()
-# Then: the length that a new checkpoint covers (or nothing), the checkpoint, the records.
-_APPEND = f"""{_OPEN}if known and n==at or not id and at==0 then
-if shortens then return 0 end
-if not id then if #ARGV==7 then return 1 end r('RPUSH',k,ARGV[1],0,'') end
-{_PUSH}
-if ARGV[6]~='' then r('LSET',k,1,ARGV[6]) r('LSET',k,2,ARGV[7]) end
-return 1 end
-{_TAIL}""".encode()
-# Then: the new id, nothing, the records.
-_REPLACE = f"""{_OPEN}if not known or n~=at then return -1 end
-if shortens then return 0 end
-r('DEL',k) r('RPUSH',k,ARGV[6],0,'')
-{_PUSH}
-return 1""".encode()
-_DELETE = f"{_OPEN}return (ARGV[1]=='' or ARGV[1]==id) and (not at or at==n) and r('DEL',k) or 0".encode()
+_SCRIPT = (files(__package__) / "_redis_logs.lua").read_bytes()
+_IN_FULL = "EVAL", _SCRIPT
+_BY_DIGEST = "EVALSHA", sha1(_SCRIPT, usedforsecurity=False).hexdigest().encode()
+#: A server has not seen the script since it started, or lets this user send scripts only in full.
+_NEEDS_SCRIPT = NoScriptError, NoPermissionError
+#: Two of the script's answers. It gives the second, and writes nothing, if it would shorten a log's life.
+_DONE, _TELL_THE_INDEX = 1, 0
 
 
 class _Redis(Server):
@@ -85,7 +61,9 @@ class _Redis(Server):
         single = SingleServer(client)
         try:
             yield client.execute_command("CLUSTER", "KEYSLOT", "")
-        except redis.ResponseError:
+        except redis.ResponseError as error:
+            # Any other answer may be that of a proxy, which spreads the keys over several servers.
+            single.has_every_key = "cluster support disabled" in str(error)
             return single
         except BaseException:
             yield from single.close()
@@ -108,15 +86,18 @@ class _Redis(Server):
         checkpoint: bytes | None = None,
         last: bytes = b"",
     ) -> Steps[Tail | None]:
-        covered = b"" if checkpoint is None else position + len(records)
+        covered = b"" if checkpoint is None else b"%d" % (position + len(records))
         rest, creates = (covered, checkpoint or b"", *records), bool(records) and not position
-        reply = yield from _run(client, _APPEND, key, (_marked(log_id), position, last), ttl, rest, creates)
-        return None if reply == 1 else _tail(reply)
+        reply = yield from _run(client, key, _opening(b"append", log_id, position, last, ttl), ttl, rest, creates)
+        return None if reply == _DONE else _tail(reply)
 
     def read(
         self, client: Client, key: Key, log_id: bytes | None, position: int, ttl: float | None = None, last: bytes = b""
     ) -> Steps[Tail]:
-        return _tail((yield from _run(client, _READ, key, (_marked(log_id), position, last), ttl)))
+        return _tail((yield from _run(client, key, _opening(b"read", log_id, position, last, ttl), ttl)))
+
+    def read_range(self, client: Client, key: Key, log_id: bytes, start: int, end: int) -> Steps[Sequence[bytes]]:
+        return list((yield from _run(client, key, _opening(b"read_range", log_id, start), None, (end,))))
 
     def replace(
         self,
@@ -128,13 +109,30 @@ class _Redis(Server):
         records: Sequence[bytes],
         ttl: float | None,
     ) -> Steps[bool]:
-        rest = _marked(new_id), b"", *records
-        return bool((yield from _run(client, _REPLACE, key, (_marked(log_id), length, b""), ttl, rest)) == 1)
+        opening = _opening(b"replace", log_id, length, b"", ttl)
+        return bool((yield from _run(client, key, opening, ttl, (_marked(new_id), *records))) == _DONE)
+
+    def fork(
+        self,
+        client: Client,
+        key: Key,
+        log_id: bytes,
+        length: int,
+        last: bytes,
+        new_key: Key,
+        new_id: bytes,
+        ttl: float | None,
+    ) -> Steps[bool]:
+        if not (client.has_every_key and can_fork(key, length, new_key)):
+            return False
+        opening, stem = _opening(b"fork", log_id, length, last, ttl), f"{PREFIX}#{os.urandom(16).hex()}"
+        write = partial(Index(client, key.namespace).write, _names.encode(*new_key), ttl)
+        args = 2, _redis_key(key), _redis_key(new_key), *opening, b"told", _marked(new_id), stem
+        return bool((yield from _evaluate(write, args)) == _DONE)
 
     def delete(self, client: Client, key: Key, log_id: bytes | None = None, length: int | None = None) -> Steps[bool]:
-        name = _names.encode(*key)
-        command = "EVAL", _DELETE, 1, PREFIX + name, _marked(log_id), b"" if length is None else length, b"", b""
-        return bool((yield from Index(client, key.namespace).delete(name, command)))
+        delete = partial(Index(client, key.namespace).delete, _names.encode(*key))
+        return bool((yield from _evaluate(delete, (1, _redis_key(key), *_opening(b"delete", log_id, length)))) == _DONE)
 
     def keys(
         self, client: Client, namespace: str, user: str | None = None, expiring_within: float | None = None
@@ -143,29 +141,43 @@ class _Redis(Server):
 
 
 def _run(
-    client: Client,
-    script: bytes,
-    key: Key,
-    place: Command,
-    ttl: float | None,
-    rest: Command = (),
-    creates: bool = False,
+    client: Client, key: Key, opening: Command, ttl: float | None, rest: Command = (), creates: bool = False
 ) -> Steps[Any]:
-    """Runs a script that sets a log's TTL, by way of the index if it `creates` the log or would shorten its life."""
-    name = _names.encode(*key)
-    start = "EVAL", script, 1, PREFIX + name, *place, _ms(ttl)
-    if not creates and (reply := (yield from client.in_order((*start, b"", *rest)))[0]) != 0:
+    """Runs the script on one log, by way of the index if it `creates` the log or would shorten its life."""
+    start = b"1", _redis_key(key), *opening
+    if not creates and (reply := (yield from _evaluate(client.run, (*start, b"", *rest)))) != _TELL_THE_INDEX:
         return reply
-    return (yield from Index(client, key.namespace).write(name, ttl, (*start, b"told", *rest)))
+    write = partial(Index(client, key.namespace).write, _names.encode(*key), ttl)
+    return (yield from _evaluate(write, (*start, b"told", *rest)))
+
+
+def _evaluate(run: Callable[[Command], Steps[Any]], args: Command) -> Steps[Any]:
+    try:
+        return (yield from run(_BY_DIGEST + args))
+    except _NEEDS_SCRIPT:
+        return (yield from run(_IN_FULL + args))
+
+
+def _opening(
+    operation: bytes, log_id: bytes | None, position: int | None, last: bytes = b"", ttl: float | None = None
+) -> Command:
+    """The script's first arguments, in which an empty one stands for None."""
+    return operation, _marked(log_id), b"" if position is None else b"%d" % position, last, _ms(ttl)
+
+
+@lru_cache(maxsize=1024)
+def _redis_key(key: Key) -> bytes:
+    return (PREFIX + _names.encode(*key)).encode()
 
 
 def _marked(log_id: bytes | None) -> bytes:
     return b"" if log_id is None else b"=" + log_id
 
 
-def _ms(ttl: float | None) -> int | bytes:
+@lru_cache(maxsize=64)
+def _ms(ttl: float | None) -> bytes:
     # The time is capped because Redis would refuse one that overflows only after the script had made its writes.
-    return b"" if ttl is None else math.ceil(min(ttl * 1000, 1 << 53))
+    return b"" if ttl is None else b"%d" % math.ceil(min(ttl * 1000, 1 << 53))
 
 
 def _tail(reply: list[Any]) -> Tail:

@@ -10,17 +10,20 @@ import threading
 from abc import ABC, abstractmethod
 from collections.abc import AsyncGenerator, Callable, Generator
 from contextlib import suppress
-from functools import partialmethod
+from queue import SimpleQueue
 from time import monotonic
 from typing import Any, ClassVar, TypeVar, cast
 
-from ctxmode._runtime import fork
+from ctxmode._runtime.fork import watch
 from ctxmode.errors import StoreError
 from ctxmode.stores import _url
 from ctxmode.stores._protocol import AsyncStore
 
 T = TypeVar("T")
 Steps = Generator[Any, Any, T]
+
+#: One address has no more ports than this to connect from.
+_MOST_CONNECTIONS = 1 << 16
 
 # Pools that a forked child inherited. They are kept alive because finalizing them would close the parent's connections.
 _inherited: list[object] = []
@@ -131,6 +134,32 @@ async def _until_shutdown(pool: _Pool) -> AsyncGenerator[None, None]:
         await _run_async(pool.close())
 
 
+def _blocking(method: str) -> Callable[..., Any]:
+    """Makes a method of `RemoteStore`."""
+
+    def call(self: "RemoteStore", *args: Any, **kwargs: Any) -> Any:
+        since, turns = monotonic(), self._turns
+        turns.get()
+        try:
+            return _run(self._pool.call(since, method, args, kwargs))
+        finally:
+            turns.put(None)
+
+    return call
+
+
+def _awaited(method: str) -> Callable[..., Any]:
+    """Makes a method of `_AsyncRemoteStore`."""
+
+    async def call(self: "_AsyncRemoteStore", *args: Any, **kwargs: Any) -> Any:
+        since = monotonic()
+        pool, turns, _ = await self._store._on_this_loop()
+        async with turns:
+            return await _run_async(pool.call(since, method, args, kwargs))
+
+    return call
+
+
 class RemoteStore:
     """A store on a server, with the URL options `timeout` and `max_connections`."""
 
@@ -139,30 +168,30 @@ class RemoteStore:
     def __init__(self, url: str, server: Callable[[str, float], Server]) -> None:
         self._url = url
         address, options = _url.take(url, {"timeout": 5, "max_connections": 16})
-        self._timeout, self._size = options["timeout"], max(int(options["max_connections"]), 1)
+        self._timeout, self._size = options["timeout"], min(max(int(options["max_connections"]), 1), _MOST_CONNECTIONS)
         self._server = server(address, self._timeout)
         self._lock = threading.Lock()
         self._start()
-        fork.watch(self)
+        watch(self)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (self._url,)
 
     def _start(self) -> None:
         self._pool = _Pool(self._server, self._url, self._timeout, is_async=False)
-        self._turns = threading.Semaphore(self._size)
+        # A queue of tokens serves as a semaphore, because `threading.Semaphore` is written in Python and is slow.
+        self._turns: SimpleQueue[None] = SimpleQueue()
+        for _ in range(self._size):
+            self._turns.put(None)
         self._loops: dict[asyncio.AbstractEventLoop, tuple[_Pool, asyncio.Semaphore, object]] = {}
 
-    def _call(self, method: str, *args: Any, **kwargs: Any) -> Any:
-        since = monotonic()
-        with self._turns:
-            return _run(self._pool.call(since, method, args, kwargs))
-
-    append = partialmethod(_call, "append")
-    read = partialmethod(_call, "read")
-    replace = partialmethod(_call, "replace")
-    delete = partialmethod(_call, "delete")
-    keys = partialmethod(_call, "keys")
+    append = _blocking("append")
+    read = _blocking("read")
+    read_range = _blocking("read_range")
+    replace = _blocking("replace")
+    fork = _blocking("fork")
+    delete = _blocking("delete")
+    keys = _blocking("keys")
 
     def close(self) -> None:
         _run(self._pool.close())
@@ -196,17 +225,13 @@ class _AsyncRemoteStore:
     def __init__(self, store: RemoteStore) -> None:
         self._store = store
 
-    async def _call(self, method: str, *args: Any, **kwargs: Any) -> Any:
-        since = monotonic()
-        pool, turns, _ = await self._store._on_this_loop()
-        async with turns:
-            return await _run_async(pool.call(since, method, args, kwargs))
-
-    append = partialmethod(_call, "append")
-    read = partialmethod(_call, "read")
-    replace = partialmethod(_call, "replace")
-    delete = partialmethod(_call, "delete")
-    keys = partialmethod(_call, "keys")
+    append = _awaited("append")
+    read = _awaited("read")
+    read_range = _awaited("read_range")
+    replace = _awaited("replace")
+    fork = _awaited("fork")
+    delete = _awaited("delete")
+    keys = _awaited("keys")
 
     async def close(self) -> None:
         pool, _, _ = await self._store._on_this_loop()

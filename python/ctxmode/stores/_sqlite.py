@@ -4,7 +4,6 @@ Each call is one transaction on the store's single connection. The connection is
 tracks file locks in process memory and a child would assume that it held its parent's locks.
 """
 
-import math
 import os
 import sqlite3
 import threading
@@ -12,36 +11,14 @@ import time
 import weakref
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any, NamedTuple
+from typing import Any
 from urllib.parse import quote, unquote
 
-from ctxmode._runtime import fork
+from ctxmode._runtime.fork import watch
 from ctxmode.errors import SettingsError, StoreError
 from ctxmode.stores import _names, _url
-from ctxmode.stores._protocol import NO_LOG, Key, Tail
-
-# The checkpoint is stored as the record at position -1. In the log's own row, every append would rewrite it.
-_SCHEMA = """
-BEGIN IMMEDIATE;
-CREATE TABLE IF NOT EXISTS ctxmode_logs (
-    serial INTEGER PRIMARY KEY, name TEXT NOT NULL UNIQUE, log_id BLOB NOT NULL,
-    length INTEGER NOT NULL, covered INTEGER NOT NULL, expires REAL NOT NULL
-);
-CREATE INDEX IF NOT EXISTS ctxmode_logs_expires ON ctxmode_logs (expires);
-CREATE TABLE IF NOT EXISTS ctxmode_records (
-    log INTEGER NOT NULL REFERENCES ctxmode_logs ON DELETE CASCADE, position INTEGER NOT NULL, data BLOB NOT NULL,
-    PRIMARY KEY (log, position)
-) WITHOUT ROWID;
-COMMIT;
-"""
-_PURGE = "DELETE FROM ctxmode_logs WHERE serial IN (SELECT serial FROM ctxmode_logs WHERE expires <= ? LIMIT 32)"
-
-
-class _Log(NamedTuple):
-    serial: int
-    log_id: bytes
-    length: int
-    covered: int
+from ctxmode.stores import _sqlite_tables as tables
+from ctxmode.stores._protocol import NO_LOG, Key, Tail, can_fork
 
 
 class SQLiteStore:
@@ -63,7 +40,7 @@ class SQLiteStore:
         self._url = f"sqlite:///{quote(self.path, errors='surrogateescape')}{mark}{query}"
         self._db: sqlite3.Connection | None = None
         self._lock = threading.Lock()
-        fork.watch(self)
+        watch(self)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return SQLiteStore, (self._url,)
@@ -79,50 +56,66 @@ class SQLiteStore:
         last: bytes = b"",
     ) -> Tail | None:
         with self._transaction(write=True) as db:
-            log = _find(db, key)
+            log = tables.find(db, key)
             if log is None:
                 if position or not records:
                     return NO_LOG if position else None
-                log = _create(db, key, log_id)
-            elif not (is_known := _knows(db, log, log_id, position, last)) or position < log.length:
-                return _tail(db, log, position if is_known else None)
-            _extend(db, log, records, ttl, checkpoint)
+                log = tables.create(db, key, log_id)
+            elif not (is_known := tables.knows(db, log, log_id, position, last)) or position < log.length:
+                return tables.tail(db, log, position if is_known else None)
+            tables.extend(db, log, records, ttl, checkpoint)
             return None
 
     def read(self, key: Key, log_id: bytes | None, position: int, ttl: float | None = None, last: bytes = b"") -> Tail:
         with self._transaction(write=ttl is not None) as db:
-            log = _find(db, key)
+            log = tables.find(db, key)
             if log is None:
                 return NO_LOG
             if ttl is not None:
-                db.execute("UPDATE ctxmode_logs SET expires = ? WHERE serial = ?", (_after(ttl), log.serial))
-            return _tail(db, log, position if _knows(db, log, log_id, position, last) else None)
+                db.execute("UPDATE ctxmode_logs SET expires = ? WHERE serial = ?", (tables.after(ttl), log.serial))
+            return tables.tail(db, log, position if tables.knows(db, log, log_id, position, last) else None)
+
+    def read_range(self, key: Key, log_id: bytes, start: int, end: int) -> Sequence[bytes]:
+        with self._transaction(write=False) as db:
+            log = tables.find(db, key)
+            return tables.between(db, log, start, min(end, log.length)) if log and log.log_id == log_id else []
+
+    def fork(
+        self, key: Key, log_id: bytes, length: int, last: bytes, new_key: Key, new_id: bytes, ttl: float | None
+    ) -> bool:
+        with self._transaction(write=True) as db:
+            log = tables.find(db, key) if can_fork(key, length, new_key) else None
+            if log is None or not tables.knows(db, log, log_id, length, last) or tables.find(db, new_key):
+                return False
+            tables.fork(db, log, length, new_key, new_id, ttl)
+            return True
 
     def replace(
         self, key: Key, log_id: bytes, length: int, new_id: bytes, records: Sequence[bytes], ttl: float | None
     ) -> bool:
         with self._transaction(write=True) as db:
-            log = _find(db, key)
+            log = tables.find(db, key)
             if log is None or (log.log_id, log.length) != (log_id, length):
                 return False
-            _extend(db, _create(db, key, new_id), records, ttl, None)
+            tables.extend(db, tables.create(db, key, new_id), records, ttl, None)
             return True
 
     def delete(self, key: Key, log_id: bytes | None = None, length: int | None = None) -> bool:
         with self._transaction(write=True) as db:
-            log = _find(db, key)
-            if log is None:
-                _drop(db, key)
-            return log is not None and log_id in (None, log.log_id) and length in (None, log.length) and _drop(db, key)
+            log = tables.find(db, key)
+            if log is None or (log_id in (None, log.log_id) and length in (None, log.length)):
+                tables.delete_where(db, "name = ?", _names.encode(*key))
+                return log is not None
+            return False
 
     def keys(self, namespace: str, user: str | None = None, expiring_within: float | None = None) -> list[Key]:
         owner = _names.encode(namespace) if user is None else _names.encode(namespace, user)
         names = f"{owner}:", f"{owner};"
         with self._transaction(write=True) as db:
-            db.execute("DELETE FROM ctxmode_logs WHERE name >= ? AND name < ? AND expires <= ?", (*names, time.time()))
+            tables.delete_where(db, "name >= ? AND name < ? AND expires <= ?", *names, time.time())
             rows = db.execute(
                 "SELECT name FROM ctxmode_logs WHERE name >= ? AND name < ? AND expires <= ?",
-                (*names, _after(expiring_within)),
+                (*names, tables.after(expiring_within)),
             ).fetchall()
         return [_names.decode(name) for (name,) in rows]
 
@@ -153,8 +146,14 @@ class SQLiteStore:
         self._when_free(db, "PRAGMA journal_mode = WAL")
         for pragma in (f"synchronous = {self._synchronous}", "foreign_keys = ON", "secure_delete = ON"):
             self._when_free(db, f"PRAGMA {pragma}")
-        for statement in _SCHEMA.split(";"):
-            self._when_free(db, statement)
+        try:
+            with db:
+                for statement in ["BEGIN IMMEDIATE", *tables.SCHEMA]:
+                    self._when_free(db, statement)
+        except sqlite3.OperationalError as error:
+            if "readonly" not in str(error):
+                raise
+            db.execute(tables.NO_FORKS)
         return db
 
     def _when_free(self, db: sqlite3.Connection, statement: str) -> None:
@@ -181,62 +180,3 @@ class SQLiteStore:
 
     def _in_child(self) -> None:
         """The next call connects."""
-
-
-def _after(seconds: float | None) -> float:
-    return math.inf if seconds is None else time.time() + seconds
-
-
-def _find(db: sqlite3.Connection, key: Key) -> _Log | None:
-    row = db.execute(
-        "SELECT serial, log_id, length, covered FROM ctxmode_logs WHERE name = ? AND expires > ?",
-        (_names.encode(*key), time.time()),
-    ).fetchone()
-    return _Log(*row) if row else None
-
-
-def _drop(db: sqlite3.Connection, key: Key) -> bool:
-    return db.execute("DELETE FROM ctxmode_logs WHERE name = ?", (_names.encode(*key),)).rowcount > 0
-
-
-def _create(db: sqlite3.Connection, key: Key, log_id: bytes) -> _Log:
-    """Creates a log, and deletes a few expired ones so that the file's size follows the number of live logs."""
-    _drop(db, key)
-    db.execute(_PURGE, (time.time(),))
-    added = db.execute("INSERT INTO ctxmode_logs VALUES (NULL, ?, ?, 0, 0, 0)", (_names.encode(*key), log_id))
-    return _Log(added.lastrowid or 0, log_id, 0, 0)
-
-
-def _extend(
-    db: sqlite3.Connection, log: _Log, records: Sequence[bytes], ttl: float | None, checkpoint: bytes | None
-) -> None:
-    rows = [(log.serial, at, record) for at, record in enumerate(records, log.length)]
-    length, covered = log.length + len(records), log.covered
-    if checkpoint is not None:
-        rows.append((log.serial, -1, checkpoint))
-        covered = length
-    db.executemany("INSERT OR REPLACE INTO ctxmode_records VALUES (?, ?, ?)", rows)
-    db.execute(
-        "UPDATE ctxmode_logs SET length = ?, covered = ?, expires = ? WHERE serial = ?",
-        (length, covered, _after(ttl), log.serial),
-    )
-
-
-def _knows(db: sqlite3.Connection, log: _Log, log_id: bytes | None, position: int, last: bytes) -> bool:
-    """Whether the caller has this log's records before `position`."""
-    if log_id != log.log_id or position > log.length:
-        return False
-    query = "SELECT substr(data, ?) FROM ctxmode_records WHERE log = ? AND position = ?"
-    return not (position and last) or db.execute(query, (-len(last), log.serial, position - 1)).fetchone() == (last,)
-
-
-def _tail(db: sqlite3.Connection, log: _Log, position: int | None) -> Tail:
-    """Without a position the read is cold."""
-    checkpoint = None
-    if position is None:
-        position = log.covered
-        if log.covered:
-            query = "SELECT data FROM ctxmode_records WHERE log = ? AND position = -1"
-            checkpoint = (db.execute(query, (log.serial,)).fetchone() or [b""])[0]
-    query = "SELECT data FROM ctxmode_records WHERE log = ? AND position >= ? ORDER BY position"
-    return Tail(log.log_id, position, [data for (data,) in db.execute(query, (log.serial, position))], checkpoint)
