@@ -150,19 +150,21 @@ def assert_as_modelled(store, logs):
 
 
 @pytest.mark.parametrize("seed", [0, *(pytest.param(seed, marks=pytest.mark.long) for seed in range(1, 6))])
-@pytest.mark.parametrize("kind", SHARING)
-def test_random_calls_agree_with_plain_lists_and_leave_nothing(url, store, seed):
+@pytest.mark.parametrize("kind", ["memory", *SHARING])
+def test_random_calls_agree_with_plain_lists_and_leave_nothing(kind, url, store, seed):
+    if not hasattr(store, "fork"):
+        pytest.skip("this store does not fork")
     rng, logs, names = random.Random(seed), {}, [key(number) for number in range(24)]
     for step in range(1, 901):
         if play(store, rng, logs, names) or step % 25 == 0:
             # What expired is freed by a listing in SQL, and in Redis by the next write to a log that shares with it.
             assert sorted(store.keys("n")) == sorted(logs)
             assert_as_modelled(store, logs)
-        if step % 25 == 0:
+        if step % 25 == 0 and kind in SHARING:
             assert set(held(url)) == {record for log in logs.values() for record in log.records}
     for name in store.keys("n", "u"):
         assert store.delete(name)
-    assert leftovers(url) == []
+    assert (leftovers(url) if kind in SHARING else store.keys("n")) == []
 
 
 @pytest.mark.parametrize("kind", SHARING)
