@@ -11,7 +11,8 @@ WORKERS ?= $(shell expr $$(getconf _NPROCESSORS_ONLN) + 1)
 INSTALL := $(BIN)/uv pip install --quiet
 SOURCES := $(shell find rust/shared-vec rust/core rust/bindings -name '*.rs' -o -name Cargo.toml) Cargo.toml Cargo.lock pyproject.toml
 
-.PHONY: demo test test-build test-rust test-python test-long test-lowest lint lint-rust lint-python wheel bench bench-proxy soak fuzz miri
+.PHONY: demo test test-build test-rust test-python test-long test-lowest test-free-threaded lint lint-rust lint-python wheel
+.PHONY: bench bench-paths bench-free-threaded bench-proxy soak fuzz miri
 
 demo: .venv/built
 	$(BIN)/ctxmode replay examples/support.jsonl
@@ -36,6 +37,17 @@ test-long: .venv/built .venv/group-test
 test-lowest: .venv/built .venv/group-test
 	$(BIN)/python tests/lowest.py $(EXTRAS)
 
+# FREE_PYTHON is a free-threaded Python. PYTHON_GIL keeps the packages that only the tests use from turning the GIL on.
+FREE_PYTHON ?= python3.14t
+FREE := .venv/free-threaded
+test-free-threaded: $(FREE)/built
+	PYTHON_GIL=0 $(FREE)/bin/pytest --quiet --numprocesses $(WORKERS) --maxprocesses 4 --dist worksteal
+
+$(FREE)/built: .venv/created $(SOURCES) $(shell find python -name '*.py' -o -name '*.lua')
+	$(BIN)/uv venv --quiet --allow-existing --python $(FREE_PYTHON) $(FREE)
+	PYO3_PYTHON=$(CURDIR)/$(FREE)/bin/python $(INSTALL) --python $(FREE) --group test-anywhere --reinstall-package ctxmode .
+	touch $@
+
 lint: lint-rust lint-python
 
 # Clippy links nothing, so it is told that libFuzzer's C++ has been compiled.
@@ -53,8 +65,21 @@ wheel: .venv/built
 	$(BIN)/maturin build --release --out dist
 
 # DATA is a folder of dialogues and GGUF a model for llama-server; docs/benchmarks.md says which.
-bench: .venv/built .venv/group-bench
-	$(BIN)/python benches/run.py $(if $(DATA),--data $(DATA)) $(if $(GGUF),--gguf $(GGUF))
+RELEASE_1 := .benchmarks/release-1
+BENCH_OPTIONS := --release-1 $(CURDIR)/$(RELEASE_1)/site $(if $(DATA),--data $(DATA))
+bench: .venv/built .venv/group-bench $(RELEASE_1)/site
+	$(BIN)/python benches/run.py $(BENCH_OPTIONS) $(if $(GGUF),--gguf $(GGUF))
+
+bench-paths: .venv/built .venv/group-bench $(RELEASE_1)/site
+	$(BIN)/python benches/paths.py $(BENCH_OPTIONS)
+
+bench-free-threaded: $(FREE)/built
+	PYTHON_GIL=0 $(FREE)/bin/python benches/threads.py $(if $(DATA),--data $(DATA))
+
+$(RELEASE_1)/site: | .venv/created
+	mkdir -p $(RELEASE_1)/source
+	git archive 30427543cbea1c6217c0290e634715dcff9df7d4 | tar -x -C $(RELEASE_1)/source
+	$(INSTALL) --no-deps --target $@ $(RELEASE_1)/source
 
 # The two other proxies each get an environment of their own in PEERS.
 PEERS ?= .benchmarks/peers

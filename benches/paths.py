@@ -6,37 +6,23 @@ Every timed call has a turn of text that no cache has seen, and the two ways tak
 import argparse
 import itertools
 import json
+import shutil
 import statistics
-import time
-from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable
 from typing import Any
 
-from workload import chatml, endless, peer, qwen, take
+import releases
+import stores
+import threads
+from workload import SIZES, Messages, body, chatml, endless, floor, histories, peer, qwen, seconds, take
 
 from ctxmode import ContextManager
 
-SIZES = {"3k": 3_000, "27k": 27_000, "107k": 107_000}
 #: A history grows by this many turns, and is then begun again.
 TURNS, RUNS = 8, 25
 
-Messages = list[dict[str, str]]
 #: Prepares a call, untimed, for the next history.
 Way = Callable[[Messages], Callable[[], object]]
-_numbers = itertools.count()
-
-
-def body(history: Messages) -> bytes:
-    return json.dumps({"model": "m", "messages": history}, ensure_ascii=False).encode()
-
-
-def histories(stream: Iterator[dict[str, str]], start: Messages, turns: int = TURNS) -> Iterator[Messages]:
-    """A new conversation, with one more turn each time. A number makes each new message unlike any before it."""
-    history = [{"role": "system", "content": f"You are assistant {next(_numbers)}."}, *start]
-    for _ in range(turns + 1):
-        news = (next(stream), next(stream))
-        history = [*history, *({**message, "content": f"{message['content']} {next(_numbers)}"} for message in news)]
-        yield history
 
 
 def on_bytes(call: Callable[[bytes], object]) -> Way:
@@ -58,12 +44,20 @@ def on_prompt(manager: ContextManager, read: Callable[[Any], object]) -> Way:
     return prepare
 
 
-def syncing(manager: ContextManager) -> Way:
-    session = manager.session()
+def adding(manager: ContextManager) -> Way:
+    session, known = manager.session(), [0]
 
     def prepare(history: Messages) -> Callable[[], object]:
+        new, known[0] = history[known[0] :], len(history)
+        return lambda: session.add(*new) or session.prompt().token_ids
+
+    return prepare
+
+
+def on_parsed(call: Callable[[Messages], object]) -> Way:
+    def prepare(history: Messages) -> Callable[[], object]:
         parsed = json.loads(body(history))["messages"]
-        return lambda: session.sync(parsed)
+        return lambda: call(parsed)
 
     return prepare
 
@@ -71,6 +65,14 @@ def syncing(manager: ContextManager) -> Way:
 def paths(manager: ContextManager) -> dict[tuple[str, str], tuple[Way, Way]]:
     """Ours and the other way, for a new conversation."""
     return {
+        ("`add`, then `token_ids`", "ChatML and `fastokens`"): (
+            adding(manager),
+            lambda history: lambda: peer().encode(chatml(history)).ids,
+        ),
+        ("The same", "The floor: encoding the new turn"): (
+            adding(manager),
+            lambda history: lambda: floor().encode(chatml(history[-2:])),
+        ),
         ("A request's bytes to ids, by `fit`", "`json.loads`, ChatML and `fastokens`"): (
             on_bytes(lambda raw: manager.fit(raw, user="ids").token_ids),
             on_bytes(lambda raw: peer().encode(chatml(json.loads(raw)["messages"])).ids),
@@ -79,7 +81,11 @@ def paths(manager: ContextManager) -> dict[tuple[str, str], tuple[Way, Way]]:
             on_bytes(lambda raw: manager.fit(raw, user="json").to_json()),
             on_bytes(lambda raw: json.dumps(json.loads(raw)).encode()),
         ),
-        ("`sync` of a parsed list", "`json.loads` of it"): (syncing(manager), on_bytes(json.loads)),
+        ("A parsed list to ids, by `fit`", "ChatML and `fastokens`"): (
+            on_parsed(lambda parsed: manager.fit(parsed, user="list").token_ids),
+            on_parsed(lambda parsed: peer().encode(chatml(parsed)).ids),
+        ),
+        ("`sync` of a parsed list", "`json.loads` of it"): (on_parsed(manager.session().sync), on_bytes(json.loads)),
         ("`messages`", "a copy of each dict"): (
             on_prompt(manager, lambda prompt: prompt.messages),
             lambda history: lambda: [dict(message) for message in history],
@@ -95,14 +101,6 @@ def paths(manager: ContextManager) -> dict[tuple[str, str], tuple[Way, Way]]:
     }
 
 
-def seconds(call: Callable[[], object]) -> float:
-    start = time.perf_counter()
-    result = call()
-    spent = time.perf_counter() - start
-    del result
-    return spent
-
-
 def measure(data: str | None, tokens: int) -> dict[tuple[str, str], list[float]]:
     """The median microseconds of both ways of each path."""
     stream, times = endless(data), {}
@@ -110,7 +108,7 @@ def measure(data: str | None, tokens: int) -> dict[tuple[str, str], list[float]]
     for _ in range(RUNS):
         with ContextManager(qwen(), budget=10**6) as manager:
             for path, ways in paths(manager).items():
-                turns = list(histories(stream, start))
+                turns = list(histories(stream, start, TURNS))
                 for way, own in zip(ways, times.setdefault(path, ([], [])), strict=True):
                     # The first call of a conversation loads it.
                     way(turns[0])()
@@ -120,7 +118,7 @@ def measure(data: str | None, tokens: int) -> dict[tuple[str, str], list[float]]
 
 def stateless(data: str | None) -> str:
     stream, manager = endless(data), ContextManager(qwen(), budget=32_000)
-    turns, prompts = list(histories(stream, take(stream, 107_000))), []
+    turns, prompts = list(histories(stream, take(stream, 107_000), TURNS)), []
 
     def load(history: Messages) -> None:
         session = manager.session(mode="stateless")
@@ -136,32 +134,20 @@ def stateless(data: str | None) -> str:
     )
 
 
-def two_threads(data: str | None, tokens: int) -> float:
-    """How many times as many requests two threads fit as one does, on separate sessions."""
-    stream, manager = endless(data), ContextManager(qwen(), budget=10**6)
-    start = take(stream, tokens)
-
-    def rate(threads: int) -> float:
-        talks = [list(map(body, histories(stream, start, 40))) for _ in range(threads)]
-        for talk in talks:
-            manager.fit(talk.pop(0))
-        with ThreadPoolExecutor(threads) as pool:
-            return threads / seconds(lambda: list(pool.map(lambda talk: list(map(manager.fit, talk)), talks)))
-
-    return statistics.median(rate(2) / rate(1) for _ in range(11))
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", help="a folder of dialogues; docs/benchmarks.md says which")
-    data = parser.parse_args().data
+    parser.add_argument("--release-1", help="a folder in which release 1 is installed")
+    given = parser.parse_args()
+    data = given.data
     sizes = [measure(data, tokens) for tokens in SIZES.values()]
     print(f"| Path | Beside | {' | '.join(f'{size} tokens' for size in SIZES)} |\n|---|---|" + "--:|" * len(SIZES))
     for path in sizes[0]:
         cells = (f"{ours:,.0f} µs, {other / ours:.1f}×" for ours, other in (size[path] for size in sizes))
         print(f"| {' | '.join(path)} | {' | '.join(cells)} |")
-    gains = (f"{two_threads(data, tokens):.2f}×" for tokens in SIZES.values())
-    print(f"| `fit` on two threads | One thread | {' | '.join(gains)} |\n\n{stateless(data)}")
+    print(*threads.rows(data), "", stateless(data), "", releases.table(data, given.release_1), sep="\n", flush=True)
+    if shutil.which("redis-server"):
+        print("", stores.redis_table(str(qwen())), "", stores.fork_table(data), sep="\n")
 
 
 if __name__ == "__main__":

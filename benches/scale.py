@@ -6,12 +6,11 @@ import gc
 import itertools
 import multiprocessing
 import os
-import time
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 import numpy as np
-from workload import chatml, dialogues, endless, peer, qwen, reference, take
+from workload import chatml, dialogues, endless, peer, qwen, reference, seconds, take
 
 from ctxmode import ContextManager, Slot
 
@@ -20,12 +19,6 @@ SLOTS = [
     Slot("phone", pattern=r"\d{3}-\d{3,4}-?\d{4}"),
     Slot("price", choices=["cheap", "moderate", "expensive", "便宜", "免费"]),
 ]
-
-
-def seconds(work):
-    start = time.perf_counter()
-    work()
-    return time.perf_counter() - start
 
 
 def timed_rounds(data, count, turn):

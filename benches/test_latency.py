@@ -6,12 +6,11 @@ Every timed turn is new text. A history starts afresh, untimed, when it has grow
 import functools
 
 import pytest
-from workload import chatml, endless, floor, peer, qwen, reference, take, template, tools
+from workload import SIZES, chatml, endless, floor, peer, qwen, reference, take, template, tools
 
 from ctxmode import ContextManager
 
 SYSTEM = {"role": "system", "content": "You are a helpful assistant."}
-SIZES = {"3k": 3_000, "27k": 27_000, "107k": 107_000}
 
 
 @functools.cache

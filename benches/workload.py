@@ -6,14 +6,27 @@ import importlib.util
 import itertools
 import json
 import sys
+import time
+from collections.abc import Callable, Iterator
 from pathlib import Path
-
-import fastokens
 
 ROOT = Path(__file__).parents[1]
 sys.path.append(str(ROOT / "tests"))
 
 from models import SMOLLM, cached, files_of, qwen, reference, rendered, template  # noqa: E402, F401
+
+SIZES = {"3k": 3_000, "27k": 27_000, "107k": 107_000}
+Messages = list[dict[str, str]]
+_numbers = itertools.count()
+
+
+def seconds(call: Callable[[], object]) -> float:
+    """The time of a call, without that of freeing its result."""
+    start = time.perf_counter()
+    result = call()
+    spent = time.perf_counter() - start
+    del result
+    return spent
 
 
 def records(file):
@@ -46,6 +59,19 @@ def take(messages, tokens):
     return history
 
 
+def body(history: Messages) -> bytes:
+    return json.dumps({"model": "m", "messages": history}, ensure_ascii=False).encode()
+
+
+def histories(stream: Iterator[dict[str, str]], start: Messages, turns: int) -> Iterator[Messages]:
+    """A new conversation, with one more turn each time. A number makes each new message unlike any before it."""
+    history = [{"role": "system", "content": f"You are assistant {next(_numbers)}."}, *start]
+    for _ in range(turns + 1):
+        news = (next(stream), next(stream))
+        history = [*history, *({**message, "content": f"{message['content']} {next(_numbers)}"} for message in news)]
+        yield history
+
+
 def tools(data):
     """Fourteen tool schemas."""
     source = Path(data) / "tau_airline.jsonl" if data else ROOT / "examples/support.jsonl"
@@ -56,6 +82,8 @@ def tools(data):
 @functools.cache
 def peer():
     """The fastest peer's tokenizer, which remembers the text between control tokens."""
+    import fastokens
+
     tokenizer = fastokens.Tokenizer.from_file(str(qwen() / "tokenizer.json"))
     tokenizer.enable_segment_cache(256 << 20)
     return tokenizer

@@ -52,6 +52,14 @@ def test_plain_chat_is_exact(name):
 
 
 @pytest.mark.parametrize("name", NAMES)
+def test_sessions_with_system_prompts_of_their_own_are_exact(name):
+    manager = ContextManager(qwen(), chat_template=template(name), budget=10**6)
+    for text in ("Be brief.", "Talk to Ann.", " Bo.\n", "Cy.\n", "/no_think", "Use <think> tags. /think", "x"):
+        *_, last = play(manager.session(system=text), rounds(3, length=2))
+        assert_exact(qwen(), last, chat_template=template(name))
+
+
+@pytest.mark.parametrize("name", NAMES)
 def test_a_long_history_that_comes_at_once_is_exact(name):
     manager = ContextManager(qwen(), chat_template=template(name), budget=10**6, system="Be brief.")
     odd = [user("a "), assistant("<think>\nhm\n</think>\n\nb"), user("c"), user("d")]

@@ -99,7 +99,9 @@ class ContextManager:
         which is quickest, or parsed. `system` and `tools` replace those of the settings. With `mode="stateless"` no
         store is used.
         """
-        return run(self._fit(Session, history, user, system, tools, mode))
+        user, mode = checks.text("user", user), mode or self._settings.mode
+        fitted = fitting.fit(self._service, Session, history, user, system, tools, mode)
+        return fitted if isinstance(fitted, Prompt) else run(fitted)
 
     async def async_fit(
         self,
@@ -111,7 +113,9 @@ class ContextManager:
         mode: Mode | None = None,
     ) -> Prompt:
         """Like `fit`, for async code."""
-        return await run_async(self._fit(AsyncSession, history, user, system, tools, mode))
+        user, mode = checks.text("user", user), mode or self._settings.mode
+        fitted = fitting.fit(self._service, AsyncSession, history, user, system, tools, mode)
+        return fitted if isinstance(fitted, Prompt) else await run_async(fitted)
 
     def calibrate(self, prompt: Prompt, usage: object) -> None:
         """Like `Session.calibrate`, for the session that `fit` found for `prompt`."""
@@ -231,18 +235,6 @@ class ContextManager:
         if request_type is None:
             return self._settings.mode
         return self._settings.routes.get(checks.text("request_type", request_type), self._settings.mode)
-
-    def _fit(
-        self,
-        kind: type[Session | AsyncSession],
-        given: object,
-        user: str,
-        system: object,
-        tools: object,
-        mode: Mode | None,
-    ) -> Flow[Prompt]:
-        history = fitting.read(self._service.engine, given, checks.text("user", user), system, tools)
-        return fitting.fit(self._service, kind, history, user, mode or self._settings.mode)
 
     def _calibrate(self, kind: type[Session | AsyncSession], prompt: Prompt, usage: object) -> Flow[None]:
         if not isinstance(prompt, Prompt) or prompt._key.namespace != self._settings.namespace:

@@ -6,10 +6,23 @@ flow, so whether it blocks or awaits depends only on the store that it is given 
 """
 
 from collections.abc import Callable, Generator
+from functools import partial
 from typing import Any, TypeAlias, TypeVar, cast
 
 T = TypeVar("T")
 Flow: TypeAlias = Generator[Callable[[], Any], Any, T]
+
+
+class Slow(partial[Any]):
+    """A call that waits for nothing but computes for long. The async drivers make it on a thread."""
+
+
+def _awaitable(call: Callable[[], Any]) -> Any:
+    if not isinstance(call, Slow):
+        return call()
+    import asyncio
+
+    return asyncio.to_thread(call)
 
 
 def run(flow: Flow[T]) -> T:
@@ -31,7 +44,7 @@ async def run_async(flow: Flow[T]) -> T:
         call = next(flow)
         while True:
             try:
-                result = await call()
+                result = await _awaitable(call)
             except Exception as error:
                 call = flow.throw(error)
             else:
@@ -52,5 +65,5 @@ async def run_off_loop(flow: Flow[T]) -> T:
 
     is_done, value = await asyncio.to_thread(step, None)
     while not is_done:
-        is_done, value = await asyncio.to_thread(step, await value())
+        is_done, value = await asyncio.to_thread(step, await _awaitable(value))
     return cast(T, value)

@@ -8,7 +8,10 @@ to `watch` has its lock taken before each fork, and is told when it finds itself
 import os
 import threading
 import weakref
+from functools import partial
 from typing import Protocol
+
+from ctxmode import _core
 
 
 class Forkable(Protocol):
@@ -56,3 +59,8 @@ def _in_child() -> None:
 
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(before=_before, after_in_parent=_release, after_in_child=_in_child)
+    os.register_at_fork(
+        before=_core.before_fork,
+        after_in_parent=partial(_core.after_fork, False),
+        after_in_child=partial(_core.after_fork, True),
+    )

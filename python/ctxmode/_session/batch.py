@@ -5,10 +5,12 @@ import numbers
 import os
 from collections.abc import Iterable, Mapping, Sized
 from dataclasses import dataclass
+from functools import partial
 from typing import TYPE_CHECKING
 
 from ctxmode import _core, _settings
 from ctxmode._session import tables
+from ctxmode._session.on_demand import OnDemand
 from ctxmode._settings import checks
 from ctxmode._storage.cache import local_clock
 from ctxmode.errors import ContextError, MessageError, SettingsError
@@ -22,11 +24,13 @@ _Given = tuple[object, _core.Instructions | None, list[int]]
 
 
 @dataclass(frozen=True, eq=False)
-class Batch:
+class Batch(OnDemand):
     """The requests of many conversations, in order, as numpy arrays with one item for each request.
 
-    Request `i` is from conversation `conversation[i]`, and its ids are `token_ids[offsets[i] : offsets[i + 1]]`.
-    Without ids, both of those are None. With masks, `loss_mask` says for each of `token_ids` whether to train on it.
+    Request `i` is from conversation `conversation[i]`, and its ids are `ids_of(i)`. They are also
+    `token_ids[offsets[i] : offsets[i + 1]]`, but `token_ids` is made when it is first read, and with `every_turn` it
+    repeats each conversation's start for every request. Without ids, both of those are None. With masks, `loss_mask`
+    says for each of `token_ids` whether to train on it.
     """
 
     conversation: "NDArray[np.uint32]"
@@ -40,6 +44,27 @@ class Batch:
     def __len__(self) -> int:
         return len(self.tokens)
 
+    def ids_of(self, request: int) -> "NDArray[np.uint32]":
+        """The ids of one request, read-only. They are seldom copied."""
+        if self.offsets is None:
+            raise SettingsError("this batch has no ids: make it with ids=True")
+        place = range(len(self))[request]
+        if shared := vars(self).get("_shared"):
+            ids: NDArray[np.uint32] = _joined(shared[0], shared[1][place])
+        else:
+            assert self.token_ids is not None
+            ids = self.token_ids[self.offsets[place] : self.offsets[place + 1]]
+        ids.flags.writeable = False
+        return ids
+
+
+def _joined(ids: "NDArray[np.uint32]", bounds: "NDArray[np.int64]") -> "NDArray[np.uint32]":
+    """The ids in some ranges, each of which is given by its start and its end."""
+    import numpy as np
+
+    pieces = [ids[start:end] for start, end in bounds.reshape(-1, 2).tolist() if start < end]
+    return pieces[0] if len(pieces) == 1 else np.concatenate(pieces)
+
 
 def run_batch(
     engine: _core.Engine, conversations: object, ids: bool, every_turn: bool, masks: bool, threads: int | None
@@ -52,15 +77,23 @@ def run_batch(
         raise SettingsError("masks=True needs ids=True, because a mask has an item for each id")
     try:
         given = _with_instructions(tables.rows(conversations))
-        places, tokens, reused, epoch, flat, offsets, mask = engine.batch(given, switches, threads, local_clock())
+        places, tokens, reused, epoch, stored, bounds, mask = engine.batch(given, switches, threads, local_clock())
     except ContextError as error:
         if error.conversation is not None:
             # Tracebacks show it from Python 3.11, which is also the first to have `add_note`.
             vars(error)["__notes__"] = [f"in conversation {error.conversation} of the batch, counted from 0"]
         raise
-    return Batch(
-        places, tokens, reused, epoch, flat if ids else None, offsets if ids else None, mask if masks else None
-    )
+    if not ids:
+        return Batch(places, tokens, reused, epoch, None, None)
+    import numpy as np
+
+    bounds = bounds.reshape(-1, 4)
+    offsets = np.concatenate([[0], np.cumsum(bounds @ [-1, 1, -1, 1])])
+    batch = Batch(places, tokens, reused, epoch, stored, offsets, mask if masks else None)
+    if np.array_equal(bounds[:, :2], np.column_stack([offsets[:-1], offsets[1:]])):
+        return batch
+    vars(batch)["_shared"] = stored, bounds
+    return batch._making("token_ids", partial(_joined, stored, bounds))
 
 
 def _millis(timestamps: object, messages: object) -> list[int]:

@@ -13,7 +13,7 @@ from functools import partial
 from operator import attrgetter
 
 from ctxmode import _core, _settings
-from ctxmode._runtime.flow import Flow
+from ctxmode._runtime.flow import Flow, run
 from ctxmode._session import pointers
 from ctxmode._session.prompt import Prompt
 from ctxmode._session.service import Service
@@ -21,27 +21,58 @@ from ctxmode._session.session import AsyncSession, Session, listed
 from ctxmode._settings import Mode
 from ctxmode._storage.cache import Head, Past, empty, local_clock
 from ctxmode._storage.ids import ID_BYTES
-from ctxmode._storage.log import Log
-from ctxmode._storage.storage import Storage
+from ctxmode._storage.log import Log, computed
+from ctxmode._storage.storage import SESSION_TTL, Storage
 from ctxmode.errors import MessageError
 from ctxmode.stores import Key
 from ctxmode.stores._protocol import goes_on_from, last_for
 
 
-def read(engine: _core.Engine, history: object, user: str, system: object, tools: object) -> _core.History:
-    """Reads messages, or a request's body in any form. `tools` win over those of a body."""
-    if isinstance(history, str):
-        history = history.encode(errors="surrogatepass")
-    if isinstance(history, bytes | bytearray):
-        history = _core.Body(history, user)
-    elif isinstance(history, Mapping):
-        if "messages" not in history or "system" in history:
-            raise MessageError('a history is a list of chat messages, or a Chat Completions request with "messages"')
-        history, tools = history["messages"], history.get("tools") if tools is None else tools
-    return _core.History(engine, listed(history), _settings.instructions(system, tools))
-
-
 def fit(
+    service: Service,
+    kind: type[Session | AsyncSession],
+    given: object,
+    user: str,
+    system: object,
+    tools: object,
+    mode: Mode,
+) -> Prompt | Flow[Prompt]:
+    """The prompt, or a flow for it if that needs more than one call into the core.
+
+    `given` is messages, or a request's body in any form. `tools` win over those of a body.
+    """
+    if type(given) is not bytes:
+        given, tools = _messages_and_tools(given, tools)
+    instructions = _settings.instructions(system, tools)
+    if service.fitter is None or mode != "session":
+        return _search(service, kind, _core.History(service.engine, given, user, instructions), user, mode)
+    served, history = service.fitter.fit(given, user, instructions)
+    if served is None:
+        assert history is not None
+        return _search(service, kind, history, user, mode)
+    name, made, is_new, log_id = served
+    key = Key(service.settings.namespace, user, name)
+    # This keeps the session's state in the cache.
+    service.cache.open(key)
+    if history is not None:
+        ttl = service.settings.ttl or SESSION_TTL
+        run(pointers.note(service.storage.stores[0], key, history, ttl, service.stats))
+    return service.prompt(key, mode, made, is_new, log_id)
+
+
+def _messages_and_tools(given: object, tools: object) -> tuple[object, object]:
+    if isinstance(given, str):
+        return given.encode(errors="surrogatepass"), tools
+    if isinstance(given, bytes | bytearray | _core.Body):
+        return given, tools
+    if isinstance(given, Mapping):
+        if "messages" not in given or "system" in given:
+            raise MessageError('a history is a list of chat messages, or a Chat Completions request with "messages"')
+        given, tools = given["messages"], given.get("tools") if tools is None else tools
+    return listed(given), tools
+
+
+def _search(
     service: Service, kind: type[Session | AsyncSession], history: _core.History, user: str, mode: Mode
 ) -> Flow[Prompt]:
     if mode == "stateless":
@@ -85,8 +116,11 @@ def fit(
             except _core.DivergedError:
                 continue
         else:
-            records, (_, context) = yield from _past(log, history)
-            yield from branch._log.begin(records[: context.position], context)
+            past = yield from _past(log, history)
+            if (yield from log.copy_to(branch._log, past)):
+                # A client that regenerates once will do so again, and the branch need not read its log for that.
+                head = branch._log.head
+                branch._log.cached.past = Past(past.records[: head.context.position], head)
             session = branch
 
 
@@ -115,5 +149,6 @@ def _past(log: Log, history: _core.History) -> Flow[Past]:
         log.cached.past = None
         return nothing
     records = [*records, *tail.records]
-    log.cached.past = past = Past(records, Head(log_id, history.last_before(start, records)))
+    context = yield from computed(partial(history.last_before, start, records), records[start.position :])
+    log.cached.past = past = Past(records, Head(log_id, context))
     return past

@@ -1,7 +1,6 @@
-"""Says which session has a conversation, by the digest of its messages up to a reply.
+"""Reads and writes the pointers that say which session has a conversation. `history/pointer.rs` has their form.
 
-A pointer only spares a search, since its session is checked against the history before it is used. It is a small log of
-the user's in the hot store, with a record for each set of instructions under which those messages were fitted.
+They are kept in the hot store.
 """
 
 import os
@@ -24,8 +23,8 @@ def find(store: Store | AsyncStore, namespace: str, user: str, history: _core.Hi
     """The id of a session that has had some of the history's replies, the more the better."""
     for reply in _replies(history):
         tail: Tail = yield partial(store.read, Key(namespace, user, reply, _KIND), None, 0)
-        if tail.records:
-            return (_own(tail, history) or tail.records[-1]).decode(errors="replace").partition(" ")[2]
+        if found := history.session_in(tail.records):
+            return found[0]
     return None
 
 
@@ -36,10 +35,10 @@ def note(
     if (reply := history.reply(0)) is None:
         return
     key = Key(session.namespace, session.user, reply, _KIND)
-    records = [f"{history.instructions} {session.session}".encode()]
+    records = [history.pointer_to(session.session)]
     try:
         tail: Tail | None = yield partial(store.append, key, os.urandom(ID_BYTES), 0, records, ttl)
-        if tail is None or tail.log_id is None or _own(tail, history):
+        if tail is None or tail.log_id is None or ((found := history.session_in(tail.records)) and found[1]):
             return
         if len(tail.records) < _MOST_RECORDS:
             yield partial(store.append, key, tail.log_id, len(tail.records), records, ttl)
@@ -49,11 +48,6 @@ def note(
     except StoreError:
         # The prompt has been made and stored, and the next request finds its session by an earlier reply.
         stats.count("pointers_failed")
-
-
-def _own(tail: Tail, history: _core.History) -> bytes | None:
-    instructions = history.instructions.encode()
-    return next((record for record in tail.records if record.startswith(instructions)), None)
 
 
 def _replies(history: _core.History) -> Iterator[str]:

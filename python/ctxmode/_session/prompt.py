@@ -154,8 +154,8 @@ class _Forms:
     def __init__(self, core: _core.Prompt, cache_salt: str) -> None:
         self.cache_salt = cache_salt
         self._results: dict[str, object] = {}
-        # The account describes the whole history, and only a snapshot reads it.
-        for name in (name for name in dir(core) if not name.startswith("_") and name != "account"):
+        # These two describe the whole session, and only a snapshot reads them.
+        for name in (name for name in dir(core) if not name.startswith("_") and name not in ("account", "missing")):
             if not callable(member := getattr(core, name)):
                 setattr(self, name, member)
                 continue

@@ -3,13 +3,16 @@
 import os
 from collections.abc import Collection
 from functools import cached_property
+from logging import INFO
 from typing import TYPE_CHECKING
 
 from ctxmode import _core
+from ctxmode._observe.records import level_for, log_prompt, logger
 from ctxmode._observe.stats import Stats
 from ctxmode._observe.unset_budget import UnsetBudget
 from ctxmode._runtime.flow import Flow, run, run_async
 from ctxmode._runtime.periodic import Periodic
+from ctxmode._session.prompt import Prompt
 from ctxmode._settings import MODES, Mode, Settings, checks, for_core
 from ctxmode._storage.cache import LogCache
 from ctxmode._storage.log import Log
@@ -24,8 +27,6 @@ if TYPE_CHECKING:
 
     from ctxmode.hooks._running.dispatch import Dispatcher
 
-#: The default cache has room for about this many tokens of prompts.
-_CACHED_TOKENS = 40_000_000
 _SWEEP_SECONDS = 60.0
 
 
@@ -46,10 +47,8 @@ class Service:
 
             self.hooks = dispatch.Dispatcher(settings, self.stats)
 
-        ttl, size = settings.ttl or SESSION_TTL, settings.cache_sessions
-        if size is None:
-            size = min(max(_CACHED_TOKENS // settings.budget, 256), 10_000)
-        self.cache = LogCache(self.engine, size, min(ttl, SESSION_TTL))
+        ttl = settings.ttl or SESSION_TTL
+        self.cache = LogCache(self.engine, settings.cache_sessions, min(ttl, SESSION_TTL))
         self._stores = [open_store(settings.store)]
         self.sweeper = None
         if settings.archive is not None:
@@ -57,6 +56,10 @@ class Service:
             self.sweeper = Periodic("ctxmode-archive", self._sweep, min(ttl / 4, _SWEEP_SECONDS))
         self._is_async_only = any(isinstance(store, AsyncOnly) for store in self._stores)
         self.storage = Storage(settings, self.engine, self.stats, self.cache, self._stores, is_async=False)
+        #: Fits most histories in one call into the core, if nothing in a turn waits.
+        self.fitter: _core.Fitter | None = None
+        if type(hot := self._stores[0]) is MemoryStore and not (self.hooks or self.sweeper):
+            self.fitter = _core.Fitter(self.engine, hot.logs, settings.namespace, ttl)
 
     @cached_property
     def async_storage(self) -> Storage:
@@ -85,6 +88,15 @@ class Service:
         if type(store) is not MemoryStore or self.hooks or log.lasting or (storage and self.sweeper):
             return log, storage, None
         return log, storage, _core.Session(log.cached.state, store.logs, key, log.ttl, instructions)
+
+    def prompt(self, key: Key, mode: Mode, served: _core.Prompt, is_new: bool, log_id: bytes) -> Prompt:
+        """Wraps a prompt that a session has just been served, and tells those who watch."""
+        prompt = Prompt(served, key, log_id, self.settings.cache_salt_key, mode)
+        if is_new and logger.isEnabledFor(INFO) and logger.isEnabledFor(level_for(served)):
+            log_prompt(served, key, prompt.request_id, self.settings.log_text)
+        if self.unset_budget.is_watched:
+            self.unset_budget.see(served)
+        return prompt
 
     def forget(self, user: str, session: str | None) -> None:
         """Drops what the hooks hold of one session, or of all of a user's."""

@@ -8,12 +8,11 @@ session.
 from collections.abc import Iterable
 from contextlib import closing
 from functools import partial
-from logging import INFO
+from operator import attrgetter
 from time import monotonic
 from typing import Any, TypeVar
 
 from ctxmode import _core
-from ctxmode._observe.records import level_for, log_prompt, logger
 from ctxmode._runtime.asked import Asked
 from ctxmode._runtime.flow import Flow, run, run_async, run_off_loop
 from ctxmode._session import results, sampled
@@ -27,6 +26,9 @@ from ctxmode._storage import aliases, ids
 from ctxmode.errors import NotFoundError, StoreError
 
 S = TypeVar("S", bound="_Flows")
+
+#: One turn seldom has more messages than this.
+_TURN_MESSAGES = 6
 
 
 class _Flows:
@@ -86,7 +88,10 @@ class _Flows:
     def _fit(self, history: _core.History) -> Flow[Prompt]:
         """The prompt for a history that begins with this session's messages. Another raises `DivergedError`."""
         if self._core is not None:
-            return self._served(*self._core.fit(history))
+            return self._service.prompt(self._log.key, self._mode, *self._core.fit(history))
+        # Another worker has probably served the turns between, and reading them costs far less than making them again.
+        if history.length > self._log.head.context.length + _TURN_MESSAGES:
+            yield from self._log.look(attrgetter("position"))
         if self._service.hooks:
             yield from self._follow(history, False)
         return (yield from self._serve(Asked(history=history)))[0]
@@ -106,16 +111,8 @@ class _Flows:
             served, is_new, head = yield from hooks.serve(self._log, asked)
         else:
             (served, is_new, _), head = yield from self._log.update(lambda draft: draft.serve(asked))
-        prompt = self._served(served, is_new, head.log_id[: ids.ID_BYTES])
+        prompt = self._service.prompt(self._log.key, self._mode, served, is_new, head.log_id[: ids.ID_BYTES])
         return prompt, prompt._place()
-
-    def _served(self, served: _core.Prompt, is_new: bool, log_id: bytes) -> Prompt:
-        prompt = Prompt(served, self._log.key, log_id, self._service.settings.cache_salt_key, self._mode)
-        if is_new and logger.isEnabledFor(INFO) and logger.isEnabledFor(level_for(served)):
-            log_prompt(served, self._log.key, prompt.request_id, self._service.settings.log_text)
-        if self._service.unset_budget.is_watched:
-            self._service.unset_budget.see(served)
-        return prompt
 
     def _renew(self, is_new: bool) -> Flow[None]:
         """Does the upkeep that a flow does by itself, after a call into the core's session."""
@@ -246,7 +243,8 @@ class Session(_Flows):
         documents = None if context is None else _documents(context)
         if self._core is None or request_id is not None:
             return run(self._prompt(Asked(request_id, documents, continue_final)))
-        prompt = self._served(*self._core.prompt(documents, continue_final))
+        served, is_new, log_id = self._core.prompt(documents, continue_final)
+        prompt = self._service.prompt(self._log.key, self._mode, served, is_new, log_id)
         if monotonic() >= self._cached.due:
             run(self._renew(False))
         return prompt
@@ -343,7 +341,8 @@ class AsyncSession(_Flows):
         documents = None if context is None else _documents(context)
         if self._core is None or request_id is not None:
             return await run_async(self._prompt(Asked(request_id, documents, continue_final)))
-        prompt = self._served(*self._core.prompt(documents, continue_final))
+        served, is_new, log_id = self._core.prompt(documents, continue_final)
+        prompt = self._service.prompt(self._log.key, self._mode, served, is_new, log_id)
         if monotonic() >= self._cached.due:
             await run_async(self._renew(False))
         return prompt

@@ -109,11 +109,11 @@ class _Flows:
 
     def _entries(self, key: str | None = None) -> Flow[list[SlotEntry]]:
         full = None if key is None else self._scope.readable(_full(key))
-        table = yield from self._log.look(_core.Context.slots)
+        table = yield from self._log.look(lambda context: context.slots() if full is None else context.slot(full))
         return [
             SlotEntry(entry["key"], entry["value"], entry["status"], entry["turn"], entry["writer"])
             for entry in table
-            if full in (None, entry["key"]) and self._scope.may_read(entry["key"])
+            if self._scope.may_read(entry["key"])
         ]
 
     def _active(self) -> Flow[dict[str, str]]:

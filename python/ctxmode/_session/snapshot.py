@@ -3,19 +3,26 @@
 import json
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from datetime import datetime, timezone
 from functools import lru_cache, partial
 from operator import itemgetter
+from typing import Any
 
 from ctxmode import _core
 from ctxmode._runtime.flow import Flow
+from ctxmode._session.on_demand import OnDemand
 from ctxmode._session.prompt import Prompt
 from ctxmode._session.slots import SlotEntry
 from ctxmode._settings import Settings, models
 from ctxmode._storage import ids
 from ctxmode.errors import ContextError, ModelError, NotFoundError
 from ctxmode.stores import Key
+
+#: Like a store's `read`, over the hot store and the archive, and with the position up to which records are wanted.
+_Find = Callable[[Key, bytes | None, int, int | None], object]
+#: How many records before a request are read first. That is usually enough to reach a checkpoint.
+_NEAR = 1024
 
 
 @dataclass(frozen=True)
@@ -29,7 +36,7 @@ class Missing:
 
 
 @dataclass(frozen=True)
-class Snapshot:
+class Snapshot(OnDemand):
     """A past request.
 
     The watermarks are in tokens, and so are the `limits` of slots, summary, recall and one tool result. `cause` says
@@ -48,9 +55,11 @@ class Snapshot:
     missing: tuple[Missing, ...] = field(repr=False)
     previous: str | None
 
+    def __getstate__(self) -> dict[str, Any]:
+        return {each.name: getattr(self, each.name) for each in fields(self)}
 
-def rebuild(find: Callable[[Key, bytes | None, int], object], present: Settings, request_id: str) -> Flow[Snapshot]:
-    """`find` is like a store's `read`, over the hot store and the archive."""
+
+def rebuild(find: _Find, present: Settings, request_id: str) -> Flow[Snapshot]:
     namespace = present.namespace
     unknown = NotFoundError(
         f"no request has the id {request_id!r:.200} in the namespace {namespace!r}, or it has expired"
@@ -59,15 +68,18 @@ def rebuild(find: Callable[[Key, bytes | None, int], object], present: Settings,
         raise unknown
     place = ids.decode(request_id)
     if place is None:
-        alias = yield partial(find, ids.alias(namespace, request_id), None, 0)
+        alias = yield partial(find, ids.alias(namespace, request_id), None, 0, None)
         place = ids.decode(alias.records[-1].decode(errors="replace")) if alias.records else None
     if place is None or place.key.namespace != namespace:
         raise unknown
-    tail = yield partial(find, place.key, place.log_id, 0)
-    if tail.log_id != place.log_id or len(tail.records) < place.position:
-        raise unknown
-    records = tail.records[: place.position]
-    served = engine_of(records, present.model).open(0).read(records).prompt
+
+    def read(start: int, end: int) -> Flow[list[bytes]]:
+        tail = yield partial(find, place.key, place.log_id, start, end)
+        if (tail.log_id, tail.start) != (place.log_id, start) or len(tail.records) < end - start:
+            raise unknown
+        return list(tail.records[: end - start])
+
+    served = (yield from _replayed(read, place.position, present.model)).prompt
     if served is None or served.position != place.position:
         raise unknown
 
@@ -85,9 +97,26 @@ def rebuild(find: Callable[[Key, bytes | None, int], object], present: Settings,
         cause=account["cause"],
         summary=account["summary"],
         slots=tuple(SlotEntry(*(entry[name] for name in shown)) for entry in account["slots"]),
-        missing=tuple(Missing(**missing) for missing in account["missing"]),
+        missing=(),
         previous=None if served.previous is None else prompt._issued_id(served.previous),
-    )
+    )._making("missing", lambda: tuple(Missing(**missing) for missing in served.missing()))
+
+
+def _replayed(read: Callable[[int, int], Flow[list[bytes]]], position: int, model: str) -> Flow[_core.Context]:
+    """The context at a position of a log, from the last checkpoint before it."""
+    start, records, count = position, list[bytes](), _NEAR
+    while start:
+        earlier = yield from read(max(start - count, 0), start)
+        start, records, count = start - len(earlier), earlier + records, count * 4
+        if found := _core.last_checkpoint(earlier):
+            place, settings_at, checkpoint = found
+            later = records[place:]
+            engine = engine_of((yield from read(settings_at, settings_at + 1)) + later, model)
+            # A rewind needs the messages that the checkpoint has left out.
+            with suppress(_core.NeedsHistoryError):
+                if context := engine.restore(checkpoint):
+                    return context.read(later)
+    return engine_of(records, model).open(0).read(records)
 
 
 def engine_of(records: Sequence[bytes], model: str) -> _core.Engine:

@@ -81,6 +81,16 @@ class Archive:
         replace = offered(self._hot, "replace")
         return bool(replace and (yield partial(replace, key, log_id, length, new_id, records, with_grace(ttl))))
 
+    def fork(
+        self, key: Key, log_id: bytes, length: int, last: bytes, new_key: Key, new_id: bytes, ttl: float | None
+    ) -> Flow[bool]:
+        """Forks the hot log, unless either store has a log of the new key."""
+        if not (fork := offered(self._hot, "fork")) or (yield from self.read(new_key, None, 0, ttl)).log_id is not None:
+            return False
+        ttl = with_grace(ttl)
+        is_made = yield partial(fork, key, log_id, length, last, new_key, new_id, ttl)
+        return is_made and (yield from self._check_hot_copy(new_key, new_id, length, ttl))
+
     def mark(self, key: Key) -> Flow[Mark]:
         """Returns the hot log's id and length, with which `move` can tell whether it has changed since."""
         tail = yield partial(self._hot.read, key, None, 0)
@@ -233,6 +243,9 @@ class Tiers:
     def replace(self, *args: Any) -> bool:
         return run(self._archive.replace(*args))
 
+    def fork(self, *args: Any) -> bool:
+        return run(self._archive.fork(*args))
+
 
 class AsyncTiers:
     def __init__(self, archive: Archive) -> None:
@@ -246,6 +259,9 @@ class AsyncTiers:
 
     async def replace(self, *args: Any) -> bool:
         return await run_async(self._archive.replace(*args))
+
+    async def fork(self, *args: Any) -> bool:
+        return await run_async(self._archive.fork(*args))
 
 
 def with_grace(ttl: float | None) -> float | None:

@@ -15,6 +15,10 @@ from ctxmode import _core
 from ctxmode._runtime import fork
 from ctxmode.stores import Key
 
+#: By default the cache has room for about this many tokens of prompts, within these numbers of sessions.
+_CACHED_TOKENS = 40_000_000
+_FEWEST, _MOST = 256, 10_000
+
 
 class Head(NamedTuple):
     """A context and the id of the log that it comes from. A log gets its id with its first records."""
@@ -89,12 +93,17 @@ class CachedLog:
 
 
 class LogCache:
-    """Keeps the `size` most recently opened logs for `seconds` each. Expired entries are freed by `open`."""
+    """Keeps the most recently opened logs for `seconds` each. Expired entries are freed by `open`.
 
-    def __init__(self, engine: _core.Engine, size: int, seconds: float) -> None:
-        self._engine, self._size, self._seconds = engine, size, seconds
+    It keeps `size` of them, or without one as many as have about `_CACHED_TOKENS` together.
+    """
+
+    def __init__(self, engine: _core.Engine, size: int | None, seconds: float) -> None:
+        self._engine, self._size, self._seconds = engine, _FEWEST if size is None else size, seconds
         self._logs: OrderedDict[Key, CachedLog] = OrderedDict()
         self._due = 0.0
+        #: After how many more calls of `open` the size is chosen again.
+        self._resize_in = _FEWEST if size is None else math.inf
         self._lock = threading.Lock()
         fork.watch(self)
 
@@ -103,6 +112,9 @@ class LogCache:
             now, logs = time.monotonic(), self._logs
             if now >= self._due:
                 self._expire(now)
+            self._resize_in -= 1
+            if self._resize_in <= 0:
+                self._resize()
             cached = logs.get(key)
             if cached is None:
                 cached = logs[key] = CachedLog(self._engine)
@@ -122,6 +134,15 @@ class LogCache:
         with self._lock:
             for key in [key for key in self._logs if key.user == user]:
                 self._logs.pop(key).clear()
+
+    def _resize(self) -> None:
+        """Weighs every session, but so seldom that it comes to a few for each call of `open`."""
+        logs = self._logs
+        tokens = sum(cached.state.size for cached in logs.values())
+        self._size = min(max(_CACHED_TOKENS * len(logs) // (tokens or 1), _FEWEST), _MOST)
+        self._resize_in = max(len(logs), _FEWEST) // 4
+        while len(logs) > self._size:
+            logs.popitem(last=False)
 
     def _expire(self, now: float) -> None:
         while self._logs:

@@ -66,7 +66,7 @@ class UserSlots:
         return facts((yield from self._open_log().look(_core.Context.lasting_slots)))
 
     def changes(self, before: _core.Context, after: _core.Context) -> Callable[[], Flow[None]] | None:
-        old, new = before.lasting_slots(), after.lasting_slots()
+        old, new = after.lasting_changes(before)
         return None if old == new else partial(self._save, facts(old), facts(new))
 
     def _save(self, old: list[Fact], new: list[Fact]) -> Flow[None]:
@@ -78,7 +78,7 @@ class UserSlots:
         log = copy(shared)
 
         def change(draft: _core.Draft) -> None:
-            held = facts(log.head.context.slots())
+            held = facts(log.head.context.slots()) if undone else []
             if undone.intersection(held):
                 draft.reset()
                 write((fact for fact in held if fact not in undone), draft)

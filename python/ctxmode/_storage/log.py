@@ -11,19 +11,20 @@ the checksum of the last record that the cached context has read.
 import math
 import os
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from functools import partial
 from time import monotonic
 from typing import Protocol, TypeVar
 
 from ctxmode import _core
 from ctxmode._observe.stats import Stats
-from ctxmode._runtime.flow import Flow
-from ctxmode._storage.cache import Attempt, CachedLog, Head, empty
+from ctxmode._runtime.flow import Flow, Slow
+from ctxmode._storage.cache import Attempt, CachedLog, Head, Past, empty
 from ctxmode._storage.ids import ID_BYTES, length_on_arrival
 from ctxmode.errors import ContextError, LogError, StoreError
 from ctxmode.stores import AsyncStore, Key, Store, Tail
 from ctxmode.stores._memory import MemoryStore
-from ctxmode.stores._protocol import goes_on_from, last_for
+from ctxmode.stores._protocol import goes_on_from, last_for, offered
 
 T = TypeVar("T")
 Change = Callable[[_core.Draft], T]
@@ -33,6 +34,8 @@ RETRY_WITHIN = 2.0
 #: Aliases and a user's slots are renewed each time this fraction of the log's TTL has passed, so they must live that
 #: much longer than the log.
 RENEW_AFTER = 0.25
+#: Replaying more bytes than this would hold up an event loop.
+_SLOW_BYTES = 64 << 10
 
 
 class LastingSlots(Protocol):
@@ -97,6 +100,10 @@ class Log:
             head = cached.head
             log_id, context = head
             position = context.position
+            if context.is_cold:
+                # The change meets the same error, if it needs what failed.
+                with suppress(ContextError):
+                    yield Slow(context.warm_up)
             inherit = (yield from lasting.load()) if lasting and (anew or _is_starting(log_id, context)) else None
             try:
                 draft = context.draft(self.instructions if position else self.instructions or cached.state.instructions)
@@ -176,17 +183,37 @@ class Log:
         attempt.after.count_commit()
         return attempt.before.context.length, head
 
-    def copy_to(self, other: "Log") -> Flow[bool]:
-        """Copies this log's records to `other`. Returns False, and copies nothing, if `other` already exists."""
-        head = yield from self._refresh(self.cached.head)
-        while True:
+    def copy_to(self, other: "Log", past: Past | None = None) -> Flow[bool]:
+        """Gives `other` this log's records, or those up to a `past` head. Returns False if `other` already exists."""
+        head = past.head if past else (yield from self._refresh(self.cached.head))
+        if other.store is self.store and head.context.position and (yield from self._share(other, head)):
+            return True
+        while past is None:
             tail = yield partial(self.store.read, self.key, head.log_id, 0)
             if tail.log_id == head.log_id or not head.context.position:
-                break
-            head = yield from self._catch_up(head, tail)
-        return (yield from other.begin(tail.records[: head.context.position], head.context))
+                past = Past(tail.records, head)
+            else:
+                head = yield from self._catch_up(head, tail)
+        return (yield from other._begin(past.records[: head.context.position], head.context))
 
-    def begin(self, records: Sequence[bytes], context: _core.Context) -> Flow[bool]:
+    def _share(self, other: "Log", head: Head) -> Flow[bool]:
+        """Has the store make `other` without copying the records, if it can."""
+        if not (fork := offered(self.store, "fork")):
+            return False
+        (log_id, context), new_id, since = head, os.urandom(ID_BYTES), monotonic()
+        length, last = context.position, context.checksum
+        try:
+            is_made: bool = yield partial(fork, self.key, log_id, length, last, other.key, new_id, other.ttl)
+        except StoreError:
+            if monotonic() - since > RETRY_WITHIN:
+                raise
+            # Only the reply may have been lost.
+            is_made = (yield partial(self.store.read, other.key, new_id, length)).log_id == new_id
+        if is_made:
+            other.head = Head(new_id, context.fork())
+        return is_made
+
+    def _begin(self, records: Sequence[bytes], context: _core.Context) -> Flow[bool]:
         """Starts this log with another's first records, which lead to `context`. Returns False if it already exists."""
         start, after, now = Head(os.urandom(ID_BYTES), empty(self.engine).context), context.fork(), monotonic()
         try:
@@ -264,7 +291,7 @@ class Log:
         if not tail.start:
             context = self.engine.open(0)
         elif tail.checkpoint is not None:
-            if (restored := self._restore(tail.checkpoint)) is None:
+            if (restored := (yield from self._restore(tail.checkpoint))) is None:
                 return (yield from self._load_all(tail.log_id))
             context = restored
         elif head is not None and head.log_id == tail.log_id:
@@ -274,18 +301,24 @@ class Log:
         if context.position != tail.start:
             raise LogError(f"the log goes on from record {tail.start}, but its state is at {context.position}")
         try:
-            self.cached.head = head = Head(tail.log_id, context.read(tail.records))
+            context = yield from computed(partial(context.read, tail.records), tail.records)
         except _core.NeedsHistoryError:
             return (yield from self._load_all(tail.log_id))
+        self.cached.head = head = Head(tail.log_id, context)
         return head
 
-    def _restore(self, checkpoint: bytes) -> _core.Context | None:
+    def _restore(self, checkpoint: bytes) -> Flow[_core.Context | None]:
         """Returns None if the checkpoint is damaged or from another release. The records can be read instead."""
         try:
-            return self.engine.restore(checkpoint)
+            return (yield from computed(partial(self.engine.restore, checkpoint), [checkpoint]))
         except LogError:
             self.stats.count("checkpoints_unreadable")
             return None
+
+
+def computed(work: Callable[[], T], records: Sequence[bytes]) -> Flow[T]:
+    """Does work whose time follows the size of `records`, and for async code does it on a thread if they are large."""
+    return (yield Slow(work)) if sum(map(len, records)) > _SLOW_BYTES else work()
 
 
 def _is_starting(log_id: bytes, context: _core.Context) -> bool:

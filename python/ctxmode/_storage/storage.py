@@ -19,7 +19,7 @@ from ctxmode._storage.lasting import UserSlots
 from ctxmode._storage.log import RENEW_AFTER, Log
 from ctxmode.errors import LogError, SettingsError, StoreError
 from ctxmode.stores import AsyncStore, Key, Store, Tail
-from ctxmode.stores._protocol import NO_LOG
+from ctxmode.stores._protocol import NO_LOG, offered
 
 SESSION_TTL = 30 * 60.0
 PERSISTENT_TTL = 7 * 24 * 3600.0
@@ -68,12 +68,16 @@ class Storage:
         """The TTL for a log that is written straight to the hot store, so that no sweep meets it until it is idle."""
         return with_grace(ttl) if self._archive else ttl
 
-    def find(self, key: Key, log_id: bytes | None, position: int) -> Flow[Tail]:
+    def find(self, key: Key, log_id: bytes | None, position: int, end: int | None = None) -> Flow[Tail]:
         """Reads a log from whichever store has it, without restoring or renewing it.
 
-        `log_id` and the id in the result are the short form that request ids use.
+        `log_id` and the id in the result are the short form that request ids use. With an `end`, the records
+        from there on may be left out.
         """
         for store in self.stores:
+            read_range = end and offered(store, "read_range")
+            if read_range and (records := (yield partial(read_range, key, log_id, position, end))):
+                return Tail(log_id, position, records, None)
             tail: Tail = yield partial(store.read, key, log_id, position)
             if tail.log_id is not None and log_id in (None, tail.log_id[:ID_BYTES]):
                 if log_id is not None and tail.start != position:

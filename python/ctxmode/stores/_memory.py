@@ -42,6 +42,14 @@ class MemoryStore:
     def read(self, key: Key, log_id: bytes | None, position: int, ttl: float | None = None) -> Tail:
         return _tail(*self.logs.read(key, log_id, position, ttl))
 
+    def read_range(self, key: Key, log_id: bytes, start: int, end: int) -> Sequence[bytes]:
+        return self.logs.read_range(key, log_id, start, end)
+
+    def fork(
+        self, key: Key, log_id: bytes, length: int, last: bytes, new_key: Key, new_id: bytes, ttl: float | None
+    ) -> bool:
+        return self.logs.fork(key, (log_id, length, last), new_key, new_id, ttl)
+
     def delete(self, key: Key, log_id: bytes | None = None, length: int | None = None) -> bool:
         return self.logs.delete(key, log_id, length)
 

@@ -61,7 +61,7 @@ impl Given {
 }
 
 pub fn sync(messages: &Bound<PyAny>, draft: &mut internal::Draft, catches_up: bool) -> core::Result<usize> {
-    let known = matching::common_prefix(messages, draft.messages()?);
+    let known = matching::common_prefix(messages, draft)?;
     let (rest, bytes) = convert::messages_after(known, messages)?;
     // Much of the rest may only be compared too, which is quick.
     let is_heavy = bytes > if catches_up { HEAVY_BYTES } else { HEAVY_BYTES * 16 };
@@ -127,6 +127,15 @@ impl Context {
         Ok(Self(run(py, is_heavy, || self.0.read(&records)).map_err(raise)?.into()))
     }
 
+    #[getter]
+    fn is_cold(&self) -> bool {
+        self.0.is_cold()
+    }
+
+    fn warm_up(&self, py: Python) -> PyResult<()> {
+        py.detach(|| self.0.warm_up()).map_err(raise)
+    }
+
     fn fork(&self) -> Self {
         Self(self.0.fork().into())
     }
@@ -155,6 +164,14 @@ impl Context {
 
     fn slots<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyAny>> {
         convert::write(py, &self.0.slots().collect::<Vec<_>>())
+    }
+
+    fn slot<'py>(&self, py: Python<'py>, key: &str) -> PyResult<Bound<'py, PyAny>> {
+        convert::write(py, &self.0.slot(key).map_err(raise)?)
+    }
+
+    fn lasting_changes<'py>(&self, py: Python<'py>, before: &Self) -> PyResult<Bound<'py, PyAny>> {
+        convert::write(py, &self.0.lasting_changes(&before.0))
     }
 
     fn slot_history<'py>(&self, py: Python<'py>, key: &str) -> PyResult<Bound<'py, PyAny>> {

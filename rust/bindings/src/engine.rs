@@ -4,12 +4,12 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use ctxmode_core::{self as core, internal};
-use numpy::IntoPyArray;
+use numpy::{IntoPyArray, PyArray1};
 use pyo3::prelude::*;
 use pyo3::pybacked::PyBackedBytes;
 use pyo3::types::{PyString, PyTuple};
 
-use crate::context::{Context, Instructions, slices};
+use crate::context::{Context, HEAVY_BYTES, Instructions, run, slices};
 use crate::convert;
 use crate::errors::raise;
 use crate::model::Model;
@@ -38,8 +38,9 @@ impl Engine {
         Context(internal::Context::new(self.0.clone(), clock).into())
     }
 
-    fn restore(&self, checkpoint: &[u8]) -> PyResult<Option<Context>> {
-        let restored = internal::Context::from_checkpoint(self.0.clone(), checkpoint).map_err(raise)?;
+    fn restore(&self, py: Python, checkpoint: &[u8]) -> PyResult<Option<Context>> {
+        let restore = || internal::Context::from_checkpoint(self.0.clone(), checkpoint);
+        let restored = run(py, checkpoint.len() > HEAVY_BYTES, restore).map_err(raise)?;
         Ok(restored.map(|context| Context(context.into())))
     }
 
@@ -79,14 +80,20 @@ impl Engine {
         let [conversation, tokens, reused, epoch, ids] =
             [batch.conversation, batch.tokens, batch.reused, batch.epoch, batch.ids]
                 .map(|column| column.into_pyarray(py));
-        let (offsets, loss_mask) = (batch.offsets.into_pyarray(py), batch.loss_mask.into_pyarray(py));
-        (conversation, tokens, reused, epoch, ids, offsets, loss_mask).into_pyobject(py)
+        let bounds = batch.ranges.iter().flatten().flat_map(|range| [range.start as i64, range.end as i64]);
+        let (bounds, loss_mask) = (PyArray1::from_iter(py, bounds), batch.loss_mask.into_pyarray(py));
+        (conversation, tokens, reused, epoch, ids, bounds, loss_mask).into_pyobject(py)
     }
 }
 
 #[pyfunction]
 pub fn stored_settings(py: Python<'_>, records: Vec<PyBackedBytes>) -> PyResult<Bound<'_, PyAny>> {
     convert::write(py, &internal::stored_settings(&slices(&records)).map_err(raise)?)
+}
+
+#[pyfunction]
+pub fn last_checkpoint(records: Vec<PyBackedBytes>) -> Option<(usize, usize, Vec<u8>)> {
+    internal::last_checkpoint(&slices(&records)).map(|(place, settings_at, bytes)| (place, settings_at, bytes.to_vec()))
 }
 
 #[pyfunction]

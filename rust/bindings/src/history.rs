@@ -10,21 +10,20 @@ use pyo3::types::{PyBytes, PyString};
 use crate::context::{Context, HEAVY_BYTES, Instructions, run, slices};
 use crate::engine::Engine;
 use crate::errors::raise;
+use crate::memory::bytes_of;
 use crate::prompt::Prompt;
+use crate::source::{HEAVY_TO_READ, Source};
 use crate::{convert, forms};
 
-/// Hashing and comparing are so much quicker than encoding that only this many bytes of them are heavy work.
-const HEAVY_TO_READ: usize = HEAVY_BYTES * 64;
-
 #[pyclass(frozen, module = "ctxmode._core")]
-pub struct Body(Arc<internal::Body>, usize);
+pub struct Body(pub Arc<internal::Body>, pub usize);
 
 #[pymethods]
 impl Body {
     #[new]
     fn new(raw: PyBackedBytes, user: &Bound<PyString>) -> PyResult<Self> {
-        let (py, len, user) = (user.py(), raw.len(), convert::text(user)?);
-        let body = run(py, len > HEAVY_TO_READ, || internal::Body::new(Box::new(raw), user.as_bytes()));
+        let (py, len, user) = (user.py(), raw.len(), bytes_of(user)?);
+        let body = run(py, len > HEAVY_TO_READ, || internal::Body::new(Box::new(raw), &user));
         Ok(Self(body.map_err(raise)?.into(), len))
     }
 
@@ -38,7 +37,7 @@ impl Body {
 }
 
 #[pyclass(frozen, module = "ctxmode._core")]
-pub struct History(internal::History);
+pub struct History(pub internal::History);
 
 impl History {
     pub fn follow(&self, py: Python, draft: &mut internal::Draft, may_rewind: bool) -> core::Result<usize> {
@@ -49,18 +48,15 @@ impl History {
 #[pymethods]
 impl History {
     #[new]
-    fn new(engine: &Engine, history: &Bound<PyAny>, instructions: Option<&Instructions>) -> PyResult<Self> {
-        let (py, engine) = (history.py(), engine.0.clone());
-        let given = instructions.map(|own| own.0.clone()).unwrap_or_default();
-        let read = match history.cast::<Body>().map(Bound::get) {
-            Ok(Body(body, len)) => {
-                run(py, *len > HEAVY_TO_READ, || internal::History::of_body(engine, body.clone(), given))
-            }
-            Err(_) => convert::messages(history).and_then(|(messages, bytes)| {
-                run(py, bytes > HEAVY_BYTES * 4, || internal::History::of_messages(engine, messages, given))
-            }),
-        };
-        read.map(Self).map_err(raise)
+    fn new(
+        engine: &Engine,
+        history: &Bound<PyAny>,
+        user: &Bound<PyString>,
+        instructions: Option<&Instructions>,
+    ) -> PyResult<Self> {
+        let (user, given) = (bytes_of(user)?, instructions.map(|own| own.0.clone()).unwrap_or_default());
+        let (source, is_heavy) = Source::of(history).map_err(raise)?;
+        run(history.py(), is_heavy, || source.read(engine.0.clone(), &user, given)).map(Self).map_err(raise)
     }
 
     #[getter]
@@ -68,9 +64,12 @@ impl History {
         self.0.length()
     }
 
-    #[getter]
-    fn instructions(&self) -> String {
-        self.0.instructions_name()
+    fn pointer_to(&self, session: &str) -> Vec<u8> {
+        self.0.pointer_to(session.as_bytes())
+    }
+
+    fn session_in(&self, records: Vec<PyBackedBytes>) -> Option<(String, bool)> {
+        self.0.session_in(&records).map(|(session, is_own)| (String::from_utf8_lossy(session).into(), is_own))
     }
 
     fn root(&self, clock: i64) -> String {

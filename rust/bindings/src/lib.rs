@@ -1,12 +1,14 @@
 //! `ctxmode._core`: converts between Python and `ctxmode-core`, and decides nothing.
 //!
-//! The core's locks are taken only while this thread is attached to the interpreter, and never across a call into
-//! Python. So `os.fork` cannot happen while one is held, and a child never inherits one that is taken.
+//! The core waits for a lock only while this thread is attached to the interpreter or inside `forks::detach`, and holds
+//! none across a call into Python. So `os.fork` cannot happen while one is held, and a child never inherits one.
 
 mod context;
 mod convert;
 mod engine;
 mod errors;
+mod fitter;
+mod forks;
 mod forms;
 mod history;
 mod matching;
@@ -15,6 +17,7 @@ mod model;
 mod prompt;
 mod sampled;
 mod session;
+mod source;
 mod totals;
 
 #[pyo3::pymodule]
@@ -22,9 +25,13 @@ mod _core {
     #[pymodule_export]
     use crate::context::{Context, Draft, Instructions};
     #[pymodule_export]
-    use crate::engine::{Engine, full_key, stored_settings};
+    use crate::engine::{Engine, full_key, last_checkpoint, stored_settings};
     #[pymodule_export]
     use crate::errors::{DivergedError, NeedsHistoryError};
+    #[pymodule_export]
+    use crate::fitter::Fitter;
+    #[pymodule_export]
+    use crate::forks::{after_fork, before_fork};
     #[pymodule_export]
     use crate::history::{Body, History};
     #[pymodule_export]

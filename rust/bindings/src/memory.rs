@@ -17,7 +17,7 @@ pub type KeyParts<'py> = [Bound<'py, PyString>; 4];
 type TailFields = (Option<Vec<u8>>, usize, Vec<Vec<u8>>, Option<Vec<u8>>);
 
 /// Keeps lone surrogates as they are, so that no two of Python's strings name the same log.
-fn bytes_of(text: &Bound<PyString>) -> PyResult<Box<[u8]>> {
+pub fn bytes_of(text: &Bound<PyString>) -> PyResult<Box<[u8]>> {
     match text.to_str() {
         Ok(text) => Ok(text.as_bytes().into()),
         Err(_) => Ok(text.call_method1("encode", ("utf-8", "surrogatepass"))?.cast::<PyBytes>()?.as_bytes().into()),
@@ -70,6 +70,26 @@ impl MemoryStore {
         let key = key_of(&key)?;
         let tail = self.0.at(Instant::now()).read(&key, log_id, position, duration(ttl));
         tail.map(fields).map_err(raise)
+    }
+
+    fn read_range(&self, key: KeyParts, log_id: &[u8], start: usize, end: usize) -> PyResult<Vec<Vec<u8>>> {
+        let key = key_of(&key)?;
+        let records = self.0.at(Instant::now()).read_range(&key, log_id, start..end);
+        records.map_err(raise)
+    }
+
+    /// `start` is the log's id, the length to take, and the end of the last record that is taken.
+    fn fork(
+        &self,
+        key: KeyParts,
+        start: (PyBackedBytes, usize, PyBackedBytes),
+        new_key: KeyParts,
+        new_id: &[u8],
+        ttl: Option<f64>,
+    ) -> PyResult<bool> {
+        let (key, new_key, start) = (key_of(&key)?, key_of(&new_key)?, (&*start.0, start.1, &*start.2));
+        let is_done = self.0.at(Instant::now()).fork(&key, start, &new_key, new_id, duration(ttl));
+        is_done.map_err(raise)
     }
 
     fn delete(&self, key: KeyParts, log_id: Option<&[u8]>, length: Option<usize>) -> PyResult<bool> {

@@ -1,7 +1,7 @@
 //! A served prompt. Each of its forms is made when it is asked for.
 
 use numpy::ndarray::ArrayView1;
-use numpy::{PyArray1, PyArrayMethods};
+use numpy::{PyArray1, PyUntypedArrayMethods, npyffi};
 use pyo3::prelude::*;
 use pyo3::types::{PyBytes, PyList};
 
@@ -100,7 +100,9 @@ impl Prompt {
         let ids = ArrayView1::from(this.get().0.token_ids().map_err(raise)?);
         // SAFETY: a prompt's ids never change or move, and the array owns a reference to the prompt.
         let array = unsafe { PyArray1::borrow_from_array(&ids, this.clone().into_any()) };
-        array.try_readwrite()?.make_nonwriteable();
+        // SAFETY: nothing else has the new array yet. The checked way to do this takes a lock that all threads share, and
+        // fails while another thread does the same for this prompt.
+        unsafe { (*npyffi::_PyArray_GET_ITEM_DATA(array.as_array_ptr())).flags &= !npyffi::NPY_ARRAY_WRITEABLE };
         Ok(array)
     }
 
@@ -117,6 +119,10 @@ impl Prompt {
     }
 
     fn account<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyAny>> {
-        convert::write(py, &self.0.account().map_err(raise)?)
+        convert::write(py, &self.0.account())
+    }
+
+    fn missing<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyAny>> {
+        convert::write(py, &self.0.missing())
     }
 }

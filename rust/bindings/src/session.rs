@@ -10,6 +10,7 @@ use pyo3::types::{PyBytes, PyString};
 use crate::context::{Context, Given, Instructions, serve, sync, texts};
 use crate::engine::Engine;
 use crate::errors::raise;
+use crate::forks;
 use crate::history::History;
 use crate::memory::{KeyParts, MemoryStore, duration, key_of};
 use crate::prompt::Prompt;
@@ -42,6 +43,11 @@ impl CachedState {
     #[setter]
     fn set_instructions(&self, instructions: Option<&Instructions>) {
         *self.0.instructions.lock() = instructions.map(|own| own.0.clone());
+    }
+
+    #[getter]
+    fn size(&self) -> usize {
+        self.0.head().context.size()
     }
 
     fn clear(&self) {
@@ -80,8 +86,7 @@ impl Session {
 
     /// Returns what `prompt` does.
     fn fit<'py>(&self, py: Python<'py>, history: &History) -> PyResult<(Prompt, bool, Bound<'py, PyBytes>)> {
-        let fit = |draft: &mut _| history.follow(py, draft, false).and_then(|_| serve(py, draft, &Serving::default()));
-        let (response, head) = self.0.update(fit).map_err(raise)?;
+        let (response, head) = forks::detach(py, || self.0.fit(&history.0)).map_err(raise)?;
         Ok((Prompt(response.prompt), response.is_new, PyBytes::new(py, &head.log_id)))
     }
 

@@ -35,6 +35,7 @@ mod engine;
 mod error;
 mod extract;
 mod filters;
+mod fitter;
 mod history;
 mod log;
 mod manager;
@@ -75,9 +76,11 @@ pub use slots::{Action, Decay, Lifetime, Rule};
 pub mod internal {
     pub use crate::batch::{Batch, BatchOptions, Conversation, batch};
     pub use crate::context::{
-        Brief, Commit, Context, Draft, MessagesSoFar, Response, Serving, Summarized, TextSoFar, Totals, samples,
+        Brief, Commit, Context, Draft, MessagesSoFar, Response, Serving, Summarized, TextSoFar, Totals,
+        last_checkpoint, samples,
     };
     pub use crate::engine::Engine;
+    pub use crate::fitter::{Fitted, Fitter};
     pub use crate::history::{Body, History};
     pub use crate::log::{Stamp, stored_settings};
     pub use crate::memory::{Key, MemoryStore, Tail};

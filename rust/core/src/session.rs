@@ -10,9 +10,10 @@ use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 
-use crate::context::{Completion, Context, Draft, Prompt, Sample, Serving, samples};
+use crate::context::{Completion, Context, Draft, Prompt, Response, Sample, Serving, samples};
 use crate::engine::Engine;
 use crate::error::{Error, Result};
+use crate::history::History;
 use crate::log::Stamp;
 use crate::memory::{Key, MemoryStore};
 use crate::message::Message;
@@ -45,6 +46,10 @@ impl CachedState {
     fn empty(engine: &Arc<Engine>, utc_offset: i64) -> Head {
         let clock = Stamp::now().millis / 1000 + utc_offset;
         Head { log_id: Arc::default(), context: Context::new(engine.clone(), clock).into() }
+    }
+
+    pub(crate) fn engine(&self) -> &Arc<Engine> {
+        &self.engine
     }
 
     pub fn head(&self) -> Head {
@@ -200,6 +205,19 @@ impl Session {
     #[doc(hidden)]
     pub fn in_store(cached: Arc<CachedState>, place: LogPlace, instructions: Option<Arc<Instructions>>) -> Self {
         Self { cached, place, instructions }
+    }
+
+    /// Like `follow`, and lets a [`crate::fitter::Fitter`] find this session for the conversation's next request.
+    #[doc(hidden)]
+    pub fn fit(&self, history: &History) -> Result<(Response, Head)> {
+        let fitted = self.follow(history)?;
+        self.place.store.at(Instant::now()).note_cached(&self.place.key, &self.cached);
+        Ok(fitted)
+    }
+
+    /// The prompt for a history that begins with this session's messages. Another is [`Error::Diverged`].
+    pub(crate) fn follow(&self, history: &History) -> Result<(Response, Head)> {
+        self.update(|draft| draft.follow(history, false).and_then(|_| draft.serve(&Serving::default())))
     }
 
     /// Commits a change, which may be drafted more than once. Returns its result and the head that it was drafted on,

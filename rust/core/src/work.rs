@@ -20,6 +20,10 @@ pub struct Work {
     /// Messages that were parsed from a request's body, and that were written as JSON.
     pub parsed_messages: usize,
     pub written_messages: usize,
+    /// Keys of the slot table that were looked at by anything but their name.
+    pub listed_slots: usize,
+    /// Bytes of text that were put into recall's index.
+    pub indexed_bytes: usize,
 }
 
 thread_local! {

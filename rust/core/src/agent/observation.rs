@@ -64,7 +64,9 @@ pub fn is_observation(text: &str, reply: &str, last: Option<&str>) -> bool {
     if label.as_deref().is_some_and(|label| ["observation", "tool_response", "tool_result"].contains(&label)) {
         return true;
     }
-    if text.ends_with(['?', '？']) {
+    // Most turns of a chat end here: all that follows needs an action, or a harness that has answered before.
+    let may_act = || reply.ends_with(['>', '}']) || reply.contains('`') || reply.contains("Action");
+    if text.ends_with(['?', '？']) || last.is_none() && !may_act() {
         return false;
     }
     // A program reports an error under its own name, as in "grep: src: No such file or directory".

@@ -2,6 +2,7 @@
 //!
 //! The threads live for one call. A pool would not survive a `fork`.
 
+mod prefixes;
 mod training;
 
 use std::ops::Range;
@@ -39,22 +40,35 @@ pub struct BatchOptions {
     pub clock: i64,
 }
 
-/// One item for each request, but for `ids`, which has those of all requests end to end.
+/// One item for each request, but for `ids` and `loss_mask`.
 #[derive(Default)]
 pub struct Batch {
     pub conversation: Vec<u32>,
     pub tokens: Vec<u32>,
     pub reused: Vec<u32>,
     pub epoch: Vec<u32>,
+    /// A request's ids are those in two ranges of `ids`, which other requests may have too.
+    pub ranges: Vec<[Range<usize>; 2]>,
     pub ids: Vec<u32>,
-    /// For each of `ids`, whether the assistant wrote it. It is empty unless masks were asked for.
+    /// For the ids of all requests end to end, whether the assistant wrote each. It is empty unless masks were asked for.
     pub loss_mask: Vec<bool>,
-    /// Where each request's ids start, and where the last end.
-    pub offsets: Vec<i64>,
+}
+
+impl Batch {
+    /// Adds the rows of one conversation.
+    fn push(&mut self, number: usize, rows: Vec<Row>) {
+        self.ranges.extend(prefixes::share(&rows.iter().map(|row| &*row.ids).collect::<Vec<_>>(), &mut self.ids));
+        for row in rows {
+            self.conversation.push(number as u32);
+            self.tokens.push(row.tokens as u32);
+            self.reused.push(row.reused as u32);
+            self.epoch.push(row.epoch);
+            self.loss_mask.extend(row.mask);
+        }
+    }
 }
 
 struct Row {
-    conversation: usize,
     tokens: usize,
     reused: usize,
     epoch: u32,
@@ -73,20 +87,20 @@ pub fn batch(
     let threads = options.threads.clamp(1, len.max(1));
     let end = |start: usize| start + (len - start).div_ceil(threads * 2).min(SHARE);
     let starts = std::iter::successors(Some(0), |&start| Some(end(start))).take_while(|&start| start < len);
-    let mut shares: Vec<_> = starts.map(|start| (start, Ok(Vec::new()))).collect();
+    let mut shares: Vec<_> = starts.map(|start| (start, Ok(Batch::default()))).collect();
     let failed = AtomicUsize::new(usize::MAX);
-    in_parallel(threads, shares.iter_mut(), |(start, rows)| {
+    in_parallel(threads, shares.iter_mut(), |(start, share)| {
         if *start < failed.load(Ordering::Relaxed) {
-            *rows =
-                (*start..).zip(fetch(*start..end(*start))).try_fold(Vec::new(), |mut rows, (number, conversation)| {
-                    let done =
-                        conversation.and_then(|conversation| replay(engine, number, conversation, options, &mut rows));
-                    done.map(|()| rows).map_err(|error| (number, error))
-                });
-            failed.fetch_min(if rows.is_err() { *start } else { usize::MAX }, Ordering::Relaxed);
+            let mut conversations = (*start..).zip(fetch(*start..end(*start)));
+            *share = conversations.try_fold(Batch::default(), |mut share, (number, conversation)| {
+                let rows = conversation.and_then(|conversation| replay(engine, conversation, options));
+                share.push(number, rows.map_err(|error| (number, error))?);
+                Ok(share)
+            });
+            failed.fetch_min(if share.is_err() { *start } else { usize::MAX }, Ordering::Relaxed);
         }
     });
-    Ok(gather(shares.into_iter().map(|(_, rows)| rows).collect::<Result<_, _>>()?, threads))
+    Ok(gather(shares.into_iter().map(|(_, share)| share).collect::<Result<_, _>>()?, threads))
 }
 
 fn in_parallel<T>(threads: usize, jobs: impl Iterator<Item = T> + Send, work: impl Fn(T) + Sync) {
@@ -99,43 +113,29 @@ fn in_parallel<T>(threads: usize, jobs: impl Iterator<Item = T> + Send, work: im
     });
 }
 
-fn gather(shares: Vec<Vec<Row>>, threads: usize) -> Batch {
-    let (mut all, mut total) = (Batch { offsets: vec![0], ..Batch::default() }, 0);
-    for row in shares.iter().flatten() {
-        total += row.ids.len();
-        all.conversation.push(row.conversation as u32);
-        all.tokens.push(row.tokens as u32);
-        all.reused.push(row.reused as u32);
-        all.epoch.push(row.epoch);
-        all.offsets.push(total as i64);
-        all.loss_mask.extend_from_slice(&row.mask);
+fn gather(shares: Vec<Batch>, threads: usize) -> Batch {
+    let (mut all, mut total) = (Batch::default(), 0);
+    for share in &shares {
+        all.conversation.extend(&share.conversation);
+        all.tokens.extend(&share.tokens);
+        all.reused.extend(&share.reused);
+        all.epoch.extend(&share.epoch);
+        all.ranges.extend(share.ranges.iter().map(|both| both.clone().map(|own| total + own.start..total + own.end)));
+        all.loss_mask.extend(&share.loss_mask);
+        total += share.ids.len();
     }
     all.ids = vec![0; total];
     let mut rest = &mut all.ids[..];
-    let places =
-        shares.into_iter().map(|rows| (rest.split_off_mut(..rows.iter().map(|row| row.ids.len()).sum()), rows));
-    in_parallel(threads, places, |(place, rows)| {
-        let mut place = place.unwrap_or_default();
-        for row in rows {
-            place.split_off_mut(..row.ids.len()).unwrap_or_default().copy_from_slice(&row.ids);
-        }
-    });
+    let places = shares.into_iter().map(|share| (rest.split_off_mut(..share.ids.len()), share.ids));
+    in_parallel(threads, places, |(place, ids)| place.unwrap_or_default().copy_from_slice(&ids));
     all
 }
 
-fn replay(
-    engine: &Arc<Engine>,
-    number: usize,
-    conversation: Conversation,
-    options: BatchOptions,
-    rows: &mut Vec<Row>,
-) -> Result<()> {
-    let mut draft = Context::new(engine.clone(), options.clock).draft(Stamp::default());
+fn replay(engine: &Arc<Engine>, conversation: Conversation, options: BatchOptions) -> Result<Vec<Row>> {
+    let (mut draft, mut rows) = (Context::new(engine.clone(), options.clock).draft(Stamp::default()), Vec::new());
     conversation.instructions.iter().try_for_each(|own| draft.set_instructions(own))?;
     if options.masks {
-        let made = training::rows(engine, draft, &conversation, options)?;
-        rows.extend(made.into_iter().map(|row| Row { conversation: number, ..row }));
-        return Ok(());
+        return training::rows(engine, draft, &conversation, options);
     }
     let mut messages = conversation.messages.into_iter().enumerate().peekable();
     let (mut awaits_reply, mut millis) = (false, None);
@@ -154,7 +154,6 @@ fn replay(
             let prompt = draft.serve(&Serving { millis, ..Serving::default() })?.prompt;
             let ids = if options.ids { prompt.shared_ids()?.clone() } else { SharedVec::default() };
             rows.push(Row {
-                conversation: number,
                 tokens: prompt.tokens(),
                 reused: prompt.reused(),
                 epoch: prompt.epoch(),
@@ -164,7 +163,7 @@ fn replay(
             draft.discard_events();
         }
         if next.is_none() {
-            return Ok(());
+            return Ok(rows);
         }
     }
 }

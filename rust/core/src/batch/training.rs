@@ -78,7 +78,7 @@ struct Rows<'a> {
 impl Rows<'_> {
     fn push(&mut self, Masked { ids, mask, tokens }: Masked, epoch: u32) {
         let reused = self.done.last().map_or(0, |before| common_prefix(&ids, &before.ids));
-        self.done.push(Row { conversation: 0, tokens, reused, epoch, ids, mask });
+        self.done.push(Row { tokens, reused, epoch, ids, mask });
     }
 
     /// Adds the row that masks `replies`. A prompt fits the budget but its reply may not, and then gets a row of its own.

@@ -207,7 +207,7 @@ impl<'a> Compactor<'a> {
     fn outcome(&self, window: Window) -> Result<Outcome> {
         let window = Window { hidden: self.hidden_images(&window)?, ..window };
         let (window, mut state) = (Arc::new(window), self.state.clone());
-        state.apply(&Event::Compact(Cause::Budget, window.clone()), 0)?;
+        state.apply(&self.engine.rules, &Event::Compact(Cause::Budget, window.clone()), 0)?;
         Ok(Outcome { view: View::anew(self.engine, &state, self.preamble, None)?, window })
     }
 }

@@ -21,9 +21,21 @@ impl Context {
         Ok(changes.map(|logged| (&logged.change, logged.millis)).collect())
     }
 
+    /// The entries of one key.
+    pub fn slot(&self, key: &str) -> Result<&[Change]> {
+        Ok(self.state.slots.of(&full_key(key).map_err(Error::Slot)?))
+    }
+
     /// The entries that the rules keep for the user's later sessions.
     pub fn lasting_slots(&self) -> Vec<Change> {
-        self.state.slots.lasting(&self.engine.rules)
+        self.state.slots.lasting(&self.engine.rules, None)
+    }
+
+    /// Those entries as they were `before` the commit that made this context, and as they are now. Keys that the commit
+    /// cannot have changed may be left out of both.
+    pub fn lasting_changes(&self, before: &Self) -> [Vec<Change>; 2] {
+        let keys = (!self.committed.takes_back).then(|| self.committed_slots().map(|change| &*change.key).collect());
+        [before, self].map(|context| context.state.slots.lasting(&self.engine.rules, keys.as_ref()))
     }
 }
 
@@ -50,7 +62,7 @@ impl Draft {
         let is_newer = |entry: &Change| entry.turn > turn || entry.turn == turn && !is_read(entry);
         for (key, value, negated) in found {
             let key = full_key(key).map_err(Error::Slot)?;
-            if !self.context.slots().any(|entry| entry.key == key && is_newer(entry)) {
+            if !self.context.state.slots.of(&key).iter().any(is_newer) {
                 let status = if *negated { Status::Negated } else { Status::Active };
                 self.change(self.propose(&key, value, status, turn, HOOK).map_err(Error::Slot)?)?;
             }

@@ -9,7 +9,7 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 use shared_vec::{SharedVec, common_prefix};
 
-use super::Prompt;
+use super::{Draft, Prompt};
 use crate::error::Result;
 use crate::message::Message;
 use crate::prompt::View;
@@ -32,6 +32,34 @@ pub struct MessagesSoFar {
 #[derive(Default)]
 pub struct TextSoFar(Option<Arc<View>>);
 
+impl Forms {
+    fn with<F: Default + Send + 'static, T, E>(
+        &self,
+        keeps: bool,
+        update: impl FnOnce(&mut F) -> Result<T, E>,
+    ) -> Result<T, E> {
+        let taken = self.0.try_lock().and_then(|mut forms| {
+            let place = forms.iter().position(|form| form.is::<F>())?;
+            forms.swap_remove(place).downcast::<F>().ok()
+        });
+        let mut form = taken.unwrap_or_default();
+        let result = update(&mut form)?;
+        if let Some(mut forms) = self.0.try_lock().filter(|_| keeps)
+            && !forms.iter().any(|form| form.is::<F>())
+        {
+            forms.push(form);
+        }
+        Ok(result)
+    }
+}
+
+impl Draft {
+    /// Like [`Prompt::with_form`], for a form of the session's history.
+    pub fn with_form<F: Default + Send + 'static, T>(&self, update: impl FnOnce(&mut F) -> Result<T>) -> Result<T> {
+        self.context.forms.with(true, update)
+    }
+}
+
 #[doc(hidden)]
 impl Prompt {
     pub fn keeps_forms(&self) -> bool {
@@ -43,19 +71,7 @@ impl Prompt {
         &self,
         update: impl FnOnce(&mut F) -> Result<T, E>,
     ) -> Result<T, E> {
-        let forms = &self.served.forms.0;
-        let taken = forms.try_lock().and_then(|mut forms| {
-            let place = forms.iter().position(|form| form.is::<F>())?;
-            forms.swap_remove(place).downcast::<F>().ok()
-        });
-        let mut form = taken.unwrap_or_default();
-        let result = update(&mut form)?;
-        if let Some(mut forms) = forms.try_lock().filter(|_| self.keeps_forms())
-            && !forms.iter().any(|form| form.is::<F>())
-        {
-            forms.push(form);
-        }
-        Ok(result)
+        self.served.forms.with(self.keeps_forms(), update)
     }
 
     /// How many of its first messages are those of `so_far`, which then stands for this prompt.

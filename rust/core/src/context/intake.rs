@@ -80,11 +80,15 @@ impl Draft {
                 agrees(&entry.message, given) || entry.sampled.is_some() && echoes(&entry.message, given)
             })
             .count();
-        let given = self.messages()?.take(known).chain(rest).enumerate();
-        let marks: Vec<_> = given
-            .filter(|(_, message)| may_have_marks(message))
-            .flat_map(|(index, message)| marks_of(index, message))
-            .collect();
+        // The known messages are exactly as they were stored, so they have the marks that they came with.
+        let own = &self.context.state.marks;
+        let (mut marks, unread) = match own.have_moved {
+            true => (Vec::new(), 0),
+            false => (own.list[..own.list.partition_point(|mark| mark.index < known)].to_vec(), known),
+        };
+        let given = (unread..).zip(self.messages()?.take(known).skip(unread).chain(rest));
+        let marked = given.filter(|(_, message)| may_have_marks(message));
+        marks.extend(marked.flat_map(|(index, message)| marks_of(index, message)));
         let shared = known + same;
         if shared < self.length() {
             self.emit(Event::Rewind(shared))?;

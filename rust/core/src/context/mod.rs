@@ -5,6 +5,7 @@
 //! a race to another worker, has nothing to undo. Its draft is simply dropped.
 
 mod calibrate;
+mod checkpoints;
 mod extras;
 mod facts;
 mod follow;
@@ -29,11 +30,12 @@ use parking_lot::Mutex;
 use crate::blocks::whole_text;
 use crate::engine::Engine;
 use crate::error::Result;
-use crate::log::{self, Checkpoint, FORMAT, Record, Stamp};
+use crate::log::{self, FORMAT, Record, Stamp};
 use crate::message::Message;
 use crate::prompt::{View, markers};
 use crate::state::{Cause, Entry, Event, Request, State};
 use crate::work::Work;
+pub use checkpoints::last_checkpoint;
 use forms::Forms;
 pub use forms::{MessagesSoFar, TextSoFar};
 use indexed::Indexed;
@@ -46,9 +48,6 @@ pub use summaries::{Brief, Summarized};
 pub use totals::Totals;
 use totals::{Committed, LayerSizes};
 
-/// A checkpoint is made at the first prompt that comes this many records after the last one.
-const CHECKPOINT_EVERY: usize = 128;
-
 #[derive(Clone)]
 pub struct Context {
     engine: Arc<Engine>,
@@ -56,11 +55,13 @@ pub struct Context {
     position: usize,
     /// The checksum of the log's last record.
     checksum: Option<u32>,
-    /// The hash and the format of the log's last settings record. Both are 0 before it has one.
+    /// The hash, the place and the format of the log's last settings record. All are 0 before it has one.
     settings: u64,
+    settings_at: usize,
     format: u8,
-    /// The position of the last checkpoint.
+    /// The position of the checkpoint beside the log, and after how many more bytes of records one is due in the log.
     checkpointed: usize,
+    checkpoint_due_in: usize,
     /// The last prompt, unless the settings have changed since.
     previous: Option<Arc<Served>>,
     previous_position: Option<usize>,
@@ -82,6 +83,8 @@ pub struct Draft {
     context: Context,
     stamp: Stamp,
     events: Vec<Event>,
+    /// A checkpoint of the log so far, to go before everything else.
+    checkpoint: Option<Arc<[u8]>>,
     /// Whether the log needs this manager's settings record first, and whether those are other settings than it has.
     /// They can be the same when an earlier release wrote the log.
     writes_settings: bool,
@@ -93,7 +96,8 @@ pub struct Draft {
 /// What to append to the log, and the context that holds once it is there.
 pub struct Commit {
     pub context: Context,
-    /// Whether [`Engine::record`] goes first.
+    /// The records are this checkpoint, [`Engine::record`] if `writes_settings`, and `record`.
+    checkpoint: Option<Arc<[u8]>>,
     writes_settings: bool,
     record: Vec<u8>,
 }
@@ -102,11 +106,13 @@ impl Context {
     /// The context of an empty log. `clock` is the local time in seconds.
     pub fn new(engine: Arc<Engine>, clock: i64) -> Self {
         Self {
+            checkpoint_due_in: checkpoints::first_due_in(&engine),
             engine,
             state: State { clock, ..State::default() },
             position: 0,
             checksum: None,
             settings: 0,
+            settings_at: 0,
             format: 0,
             checkpointed: 0,
             previous: None,
@@ -119,27 +125,17 @@ impl Context {
         }
     }
 
-    /// Returns nothing for a checkpoint of another release. The log's records then have to be read instead.
-    pub fn from_checkpoint(engine: Arc<Engine>, bytes: &[u8]) -> Result<Option<Self>> {
-        let Some(Checkpoint { position, checksum, millis, request, settings, state }) = Checkpoint::read(bytes)? else {
-            return Ok(None);
-        };
-        let empty = Self::new(engine, 0);
-        let mut context = Self { state, position: position.saturating_sub(1), settings, format: FORMAT, ..empty };
-        context.remember(request, millis, None, None);
-        Ok(Some(Self { position, checksum, checkpointed: position, ..context }))
-    }
-
     /// The context after more records.
     pub fn read(&self, records: &[&[u8]]) -> Result<Self> {
         Work::count(|work| work.replayed_records += records.len());
         let mut context = self.clone();
         for record in records {
             match log::read(record, context.format, &self.engine.record)? {
-                Record::Settings { format, hash } => (context.format, context.settings) = (format, hash),
+                Record::Settings { format, hash } => context.take_settings(format, hash),
                 Record::Events(stamp, events) => events.iter().try_for_each(|event| context.apply(event, stamp))?,
+                Record::Checkpoint => {}
             }
-            (context.position, context.checksum) = (context.position.saturating_add(1), log::checksum_in(record));
+            context.pass(record);
         }
         Ok(context)
     }
@@ -148,14 +144,16 @@ impl Context {
         let own = &self.engine.record;
         let (writes_settings, changes_settings) = (self.settings != own.hash, !own.means_the_same_as(self.settings));
         let mut context = self.clone();
+        let checkpoint = self.checkpoint_record().inspect(|record| context.pass(record));
         if writes_settings {
-            (context.settings, context.format, context.position) = (own.hash, FORMAT, self.position.saturating_add(1));
+            context.take_settings(FORMAT, own.hash);
+            context.pass(&own.bytes);
         }
         if changes_settings {
             context.state.open(self.state.clock);
             context.forget_prompt();
         }
-        Draft { context, stamp, events: Vec::new(), writes_settings, changes_settings, is_ahead: false }
+        Draft { context, stamp, events: Vec::new(), checkpoint, writes_settings, changes_settings, is_ahead: false }
     }
 
     /// A copy for another log with the same records, which from here on shares nothing that changes.
@@ -185,6 +183,13 @@ impl Context {
         self.state.len()
     }
 
+    /// About how many tokens it holds: those of its last prompt, and a guess for each message since.
+    pub fn size(&self) -> usize {
+        const TOKENS_A_MESSAGE: usize = 256;
+        let prompt = self.previous.as_ref().map_or(0, |served| served.request.tokens);
+        prompt.saturating_add(self.length().saturating_sub(self.state.served).saturating_mul(TOKENS_A_MESSAGE))
+    }
+
     /// The last prompt.
     pub fn prompt(&self) -> Result<Option<Prompt>> {
         self.previous.as_ref().map(|served| served.prompt(self.view.as_ref())).transpose()
@@ -212,6 +217,20 @@ impl Context {
         Ok(entry.filter(|entry| entry.is_result()).map(|entry| whole_text(&entry.message).into_owned()))
     }
 
+    /// Notes that the next record is these settings.
+    fn take_settings(&mut self, format: u8, hash: u64) {
+        (self.format, self.settings, self.settings_at) = (format, hash, self.position);
+    }
+
+    /// Moves past a record whose events have been applied.
+    fn pass(&mut self, record: &[u8]) {
+        (self.position, self.checksum) = (self.position.saturating_add(1), log::checksum_in(record));
+        self.checkpoint_due_in = match log::Checkpoint::in_record(record) {
+            Some(checkpoint) => checkpoints::due_after(checkpoint.len()),
+            None => self.checkpoint_due_in.saturating_sub(record.len()),
+        };
+    }
+
     /// A prompt that was made under other settings cannot be extended.
     fn forget_prompt(&mut self) {
         (self.previous, self.view, self.changed) = (None, None, true);
@@ -221,7 +240,7 @@ impl Context {
         if self.format == 1 && !self.state.window.is_from_release_1 {
             Arc::make_mut(&mut self.state.window).is_from_release_1 = true;
         }
-        self.state.apply(event, stamp.millis)?;
+        self.state.apply(&self.engine.rules, event, stamp.millis)?;
         match event {
             Event::Open(_) => self.forget_prompt(),
             Event::Serve(request) => drop(self.remember(request.clone(), stamp.millis, None, None)),
@@ -276,9 +295,9 @@ impl Draft {
         }
         self.context.committed = Committed::of(&self.events);
         let record = log::events_record(self.stamp, &self.events)?;
-        self.context.position = self.context.position.saturating_add(1);
-        self.context.checksum = log::checksum_in(&record);
-        Ok(Some(Commit { context: self.context, writes_settings: self.writes_settings, record }))
+        self.context.pass(&record);
+        let Self { context, checkpoint, writes_settings, .. } = self;
+        Ok(Some(Commit { context, checkpoint, writes_settings, record }))
     }
 
     pub fn length(&self) -> usize {
@@ -301,18 +320,7 @@ impl Draft {
 
 impl Commit {
     pub fn records(&self) -> Vec<&[u8]> {
-        self.writes_settings.then(|| self.context.engine.record()).into_iter().chain([&self.record[..]]).collect()
-    }
-
-    /// A checkpoint, if one is due. It is no part of the log, so a store may lose it.
-    pub fn checkpoint(&mut self) -> Result<Option<Vec<u8>>> {
-        let Context { position, checksum, settings, checkpointed, .. } = self.context;
-        let is_due = position - checkpointed >= CHECKPOINT_EVERY && self.context.state.window.start > 0;
-        let Some(served) = self.context.previous.as_ref().filter(|served| is_due && served.position == position) else {
-            return Ok(None);
-        };
-        let (request, state) = (served.request.clone(), served.state.trimmed()?);
-        self.context.checkpointed = position;
-        Checkpoint { position, checksum, millis: served.millis, request, settings, state }.write().map(Some)
+        let settings = self.writes_settings.then(|| self.context.engine.record());
+        self.checkpoint.as_deref().into_iter().chain(settings).chain([&self.record[..]]).collect()
     }
 }

@@ -97,8 +97,8 @@ impl Context {
 
     fn referent(&self, query: &str) -> Result<String> {
         let state = &self.state;
-        let Some(entity) = state.slots.likely_entity().filter(|_| !state.window.slots.is_empty() && refers_back(query))
-        else {
+        let refers = !state.window.slots.is_empty() && refers_back(query);
+        let Some(entity) = refers.then(|| state.slots.likely_entity(&self.engine.rules)).flatten() else {
             return Ok(String::new());
         };
         let window = state.history.since(state.start())?;

@@ -50,6 +50,7 @@ pub fn samples(
     for &record in records {
         let (stamp, events) = match log::read(record, context.format, &own.record)? {
             Record::Events(stamp, events) => (stamp, events),
+            Record::Checkpoint => continue,
             Record::Settings { format, hash } => {
                 (context.format, settings) = (format, record);
                 engine = own.record.means_the_same_as(hash).then(|| own.clone());

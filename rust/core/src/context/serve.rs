@@ -63,6 +63,10 @@ impl Draft {
         if serving.summarizes {
             self.ask(self.context.state.start())?;
         }
+        // A session's first prompt may be its only one.
+        if before.is_some() {
+            self.context.index_ahead(self.context.state.served, view.tokens, &view.preamble.limits);
+        }
         let reused = before.map_or(0, |before| view.reused(&before.view));
         let request =
             Request { tokens: view.tokens, reused, id: serving.id.map(Into::into), continues: serving.continues };
@@ -71,7 +75,7 @@ impl Draft {
             _ => None,
         });
         let event = Event::Serve(request.clone());
-        self.context.state.apply(&event, self.stamp.millis)?;
+        self.context.state.apply(&self.context.engine.rules, &event, self.stamp.millis)?;
         let served = self.context.remember(request, self.stamp.millis, Some(view.clone()), compaction);
         self.events.push(event);
 
@@ -217,7 +221,7 @@ impl Draft {
 
     fn state_after(&self, events: &[Event]) -> Result<State> {
         let mut state = self.context.state.clone();
-        events.iter().try_for_each(|event| state.apply(event, self.stamp.millis))?;
+        events.iter().try_for_each(|event| state.apply(&self.context.engine.rules, event, self.stamp.millis))?;
         Ok(state)
     }
 

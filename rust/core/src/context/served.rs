@@ -3,6 +3,7 @@
 use std::ops::Range;
 use std::sync::{Arc, OnceLock};
 
+use rustc_hash::FxHashSet;
 use serde::Serialize;
 use shared_vec::SharedVec;
 
@@ -11,7 +12,7 @@ use super::totals::LayerSizes;
 use crate::engine::Engine;
 use crate::error::{Error, Result};
 use crate::log::limits_in;
-use crate::message::{Json, Message};
+use crate::message::{Json, Message, Role};
 use crate::prompt::{Origin, View, cap_of, longest_text, markers, mask_of};
 use crate::settings::Limits;
 use crate::slots::Change;
@@ -73,12 +74,11 @@ pub struct Account<'a> {
     cause: &'static str,
     summary: String,
     slots: Vec<&'a Change>,
-    missing: Vec<Missing>,
 }
 
 /// A message that the prompt lacks, in whole or in part.
 #[derive(Serialize)]
-struct Missing {
+pub struct Missing {
     index: usize,
     turn: u32,
     role: &'static str,
@@ -247,30 +247,29 @@ impl Prompt {
         self.served.compaction.map(|cause| Cause::NAMES[cause as usize])
     }
 
-    pub fn account(&self) -> Result<Account<'_>> {
+    pub fn account(&self) -> Account<'_> {
         let state = &self.served.state;
-        let missing = state.history.since(0)?.iter().enumerate().filter_map(|(index, entry)| {
-            Some(Missing {
-                index,
-                turn: entry.turn,
-                role: entry.message.role.name(),
-                reason: self.reason(index, entry)?,
-            })
-        });
-        Ok(Account {
+        Account {
             limits: limits_in(self.served.format, &self.served.engine.settings, self.view.preamble.limits),
             cause: state.cause.describe(),
             summary: state.window.summary(),
             slots: state.slots.entries().collect(),
-            missing: missing.collect(),
-        })
+        }
     }
 
-    fn reason(&self, index: usize, entry: &Entry) -> Option<&'static str> {
-        let state = &self.served.state;
-        let mut quoted =
+    /// The messages that it lacks in whole or in part. This needs none of the evicted ones at hand.
+    pub fn missing(&self) -> Vec<Missing> {
+        let (state, mut turn) = (&self.served.state, 0);
+        let quoted =
             state.notes.iter().map(|note| &note.recalled).chain(state.extras.iter().map(|extra| &extra.recalled));
-        if quoted.any(|recalled| recalled.contains(&index)) { Some("recalled") } else { self.loss(index, entry) }
+        let recalled: FxHashSet<_> = quoted.flatten().collect();
+        let missing = state.roles.up_to(state.len()).enumerate().filter_map(|(index, role)| {
+            turn += u32::from(role == Role::User);
+            let loss = || state.entry(index).map_or(Some("evicted"), |entry| self.loss(index, entry));
+            let reason = if recalled.contains(&index) { "recalled" } else { loss()? };
+            Some(Missing { index, turn, role: role.name(), reason })
+        });
+        missing.collect()
     }
 
     fn loss(&self, index: usize, entry: &Entry) -> Option<&'static str> {

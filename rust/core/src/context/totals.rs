@@ -10,7 +10,7 @@ use super::served::{Layers, Served};
 use super::{Context, Prompt};
 use crate::message::Role;
 use crate::prompt::markers;
-use crate::slots::Rules;
+use crate::slots::{Change, Rules};
 use crate::state::{Cause, Event, State};
 
 /// The totals of messages, and then those of prompts. `docs/observability.md` says what each counts.
@@ -43,6 +43,8 @@ pub(super) struct Committed {
     messages: u32,
     rounds: u32,
     slot_changes: u32,
+    /// Whether it has a rewind or a reset, which change slots without an event for each.
+    pub takes_back: bool,
 }
 
 impl Committed {
@@ -56,6 +58,7 @@ impl Committed {
                 }
                 Event::AddSampled(sampling) => committed.messages += u32::from(!sampling.continues),
                 Event::Slot(_) => committed.slot_changes += 1,
+                Event::Rewind(_) | Event::Reset => committed.takes_back = true,
                 _ => {}
             }
         }
@@ -154,9 +157,15 @@ impl Context {
         }
         (amounts[0], amounts[1]) = (committed.messages as usize, committed.rounds as usize);
         totals.named.iter().zip(amounts).for_each(|(total, amount)| add(total, amount));
-        for logged in self.state.journal.at_hand().iter().rev().take(committed.slot_changes as usize) {
-            add(&totals.rule_hits[self.engine.rules.position(&logged.change.key)].1, 1);
+        for change in self.committed_slots() {
+            add(&totals.rule_hits[self.engine.rules.position(&change.key)].1, 1);
         }
+    }
+
+    /// The changes to slots in the commit that made this context.
+    pub(super) fn committed_slots(&self) -> impl Iterator<Item = &Change> {
+        let newest = self.state.journal.at_hand().iter().rev().take(self.committed.slot_changes as usize);
+        newest.map(|logged| &logged.change)
     }
 }
 

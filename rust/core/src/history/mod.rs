@@ -4,6 +4,7 @@
 //! them up in the store: see `_session/fitting.py`.
 
 mod body;
+mod pointer;
 mod prefix;
 mod scan;
 mod seen;
@@ -19,6 +20,7 @@ use crate::state::{Followed, Instructions};
 use crate::work::Work;
 pub use body::Body;
 use body::digest_of_tools;
+pub use pointer::POINTER;
 pub use prefix::{Digest, Prefix};
 
 /// Among this many of a body's last messages, each reply is remembered as a place from which to parse the next body.
@@ -127,11 +129,6 @@ impl History {
         let ends_reply =
             |&end: &usize| messages[end - 1].role == Role::Assistant && messages[end].role != Role::Assistant;
         Ok((1..messages.len()).rev().filter(ends_reply).nth(back).map(|end| digests[end].name()))
-    }
-
-    /// Tells its system prompt, tools and settings from others.
-    pub fn instructions_name(&self) -> String {
-        self.instructions.name()
     }
 
     /// Whether a session with `length` messages has more than about `bytes` of it to take in.

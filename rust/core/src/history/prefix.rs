@@ -23,7 +23,9 @@ impl Digest {
     }
 
     pub fn name(self) -> String {
-        format!("{:032x}", self.0)
+        // This is several times quicker than `format!`, and each request needs four names.
+        let digit = |place: u32| char::from(b"0123456789abcdef"[(self.0 >> (4 * place)) as usize % 16]);
+        (0..32).rev().map(digit).collect()
     }
 }
 

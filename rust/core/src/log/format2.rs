@@ -12,7 +12,7 @@ use super::StoredSettings;
 use super::format1::{Cause, Change, Layer, Note, Reception, Rule, Slot, Speaker, Strategy, Usage};
 use super::format2_hosted::HostedRules;
 use super::stored::{Shared, Stored, Written, is_default, store_all, stored_struct};
-use crate::message::{Fields, Json, Message};
+use crate::message::{Fields, Json, Message, Role};
 use crate::state::TrimmedList;
 use crate::{agent, digest, history, marks, model, settings, standing, state};
 
@@ -293,11 +293,13 @@ stored_struct!(Name for agent::Name { text: String, weight: u32, seen: u32 });
 
 stored_struct!(Checkpoint for super::Checkpoint {
     position: usize,
-    #[serde(default)]
     checksum: Option<u32>,
     millis: i64,
     request: Request,
+    previous: Option<usize>,
     settings: u64,
+    settings_at: usize,
+    due_in: usize,
     state: State,
 });
 
@@ -309,6 +311,8 @@ pub struct State {
     /// How many items are only in the log, and those after them.
     history: (u32, Vec<Entry>),
     journal: (u32, Vec<Logged>),
+    /// The place and the role of each message whose role is not that of the one two before.
+    roles: Vec<(usize, String)>,
     lead: Vec<Entry>,
     pinned: Vec<Entry>,
     turn: u32,
@@ -360,6 +364,7 @@ impl Stored for State {
             instructions: self.layer.load().into(),
             history: TrimmedList::new(self.history.0, self.history.1.load()),
             journal: TrimmedList::new(self.journal.0, self.journal.1.load()),
+            roles: self.roles.iter().filter_map(|(index, role)| Some((*index, Role::parse(role).ok()?))).collect(),
             lead: self.lead.load().into_iter().collect(),
             pinned: self.pinned.load().into(),
             turn: self.turn,
@@ -396,6 +401,7 @@ impl Written for State {
             layer: Layer::store(&state.instructions),
             history: (state.history.skipped(), store_all(state.history.at_hand())),
             journal: (state.journal.skipped(), store_all(state.journal.at_hand())),
+            roles: state.roles.listed().iter().map(|(index, role)| (*index, role.name().into())).collect(),
             lead: store_all(&state.lead),
             pinned: store_all(&state.pinned),
             turn: state.turn,

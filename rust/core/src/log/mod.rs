@@ -33,7 +33,8 @@ use stored::{Stored, Written};
 
 /// The format that this release writes.
 pub const FORMAT: u8 = 2;
-/// MessagePack's markers for an array of three items, for one of four, and for a 32-bit number.
+/// MessagePack's markers for arrays of two, three and four items, and for a 32-bit number.
+const CHECKPOINT: u8 = 0x92;
 const VERSIONED: u8 = 0x93;
 const EVENTS: u8 = 0x94;
 const U32: u8 = 0xce;
@@ -60,6 +61,8 @@ pub enum Record {
         hash: u64,
     },
     Events(Stamp, Vec<Event>),
+    /// It only repeats the records before it.
+    Checkpoint,
 }
 
 /// What a settings record holds.
@@ -101,14 +104,31 @@ pub struct Checkpoint {
     pub checksum: Option<u32>,
     pub millis: i64,
     pub request: Request,
-    /// The hash of the settings record in force.
+    /// How many records the log had with the request before that one.
+    pub previous: Option<usize>,
+    /// The hash of the settings record in force, and its place in the log.
     pub settings: u64,
+    pub settings_at: usize,
+    /// After how many more bytes of records a checkpoint is due in the log itself.
+    pub due_in: usize,
     pub state: State,
 }
 
 impl Checkpoint {
     pub fn write(&self) -> Result<Vec<u8>> {
         seal(&(FORMAT, format2::Checkpoint::store(self)))
+    }
+
+    /// The checkpoint as a record of the log.
+    pub fn as_record(&self) -> Result<Vec<u8>> {
+        let mut record = [&[CHECKPOINT], &self.write()?[..]].concat();
+        record.extend(checksum(&record));
+        Ok(record)
+    }
+
+    /// What `read` takes, if the record is a checkpoint.
+    pub fn in_record(record: &[u8]) -> Option<&[u8]> {
+        record.strip_prefix(&[CHECKPOINT])?.split_last_chunk::<5>().map(|(checkpoint, _)| checkpoint)
     }
 
     /// Returns nothing for a checkpoint that another release wrote in a form of its own.
@@ -138,6 +158,7 @@ pub fn read(bytes: &[u8], format: u8, own: &SettingsRecord) -> Result<Record> {
         return Ok(Record::Settings { format: format_of(bytes)?, hash: xxh3_64(bytes) });
     }
     match format {
+        FORMAT if Checkpoint::in_record(bytes).is_some() => check(bytes).map(|()| Record::Checkpoint),
         1 => events::<format1::Event>(bytes),
         FORMAT => events::<format2::Event>(bytes),
         _ => Err(damaged("it comes before any settings")),
@@ -155,7 +176,7 @@ pub fn stored_settings(records: &[&[u8]]) -> Result<StoredSettings> {
 }
 
 pub fn is_settings(record: &[u8]) -> bool {
-    record.first() != Some(&EVENTS)
+    !matches!(record.first(), Some(&(EVENTS | CHECKPOINT)))
 }
 
 fn settings(bytes: &[u8]) -> Result<StoredSettings> {
@@ -204,10 +225,13 @@ fn seal(items: &impl Serialize) -> Result<Vec<u8>> {
     Ok(bytes)
 }
 
+fn check(bytes: &[u8]) -> Result<()> {
+    let holds = bytes.split_last_chunk().is_some_and(|(body, sum)| checksum(body) == *sum);
+    if holds { Ok(()) } else { Err(damaged("its checksum does not match")) }
+}
+
 fn unseal<T: DeserializeOwned>(bytes: &[u8]) -> Result<T> {
-    if bytes.split_last_chunk().is_none_or(|(body, sum)| checksum(body) != *sum) {
-        return Err(damaged("its checksum does not match"));
-    }
+    check(bytes)?;
     let mut reader = rmp_serde::Deserializer::from_read_ref(bytes);
     reader.set_max_depth(MAX_DEPTH + 16);
     // The decoder's own message is left out, because it could quote conversation text.

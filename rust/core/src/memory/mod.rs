@@ -9,18 +9,19 @@ mod records;
 mod tests;
 
 use std::collections::{BTreeSet, HashMap};
-use std::sync::Arc;
+use std::ops::Range;
+use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
 use parking_lot::{Mutex, MutexGuard};
 use xxhash_rust::xxh3::Xxh3DefaultBuilder;
 
 use crate::error::{Error, Result};
+use crate::session::CachedState;
 use records::Records;
 
-/// What a log and a record are charged beyond their own bytes.
+/// What a log is charged beyond its own bytes.
 const LOG_COST: usize = 600;
-const RECORD_COST: usize = 8;
 
 /// The name of a log. The parts are bytes, because Python's strings are not all valid Unicode.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -59,6 +60,8 @@ struct Log {
     expires: Option<Instant>,
     /// The time of this log's entry in the queue, which is never after `expires`.
     queued: Option<Instant>,
+    /// The state that a manager has cached of it, so that `fit` finds that together with the log.
+    cached: Weak<CachedState>,
 }
 
 impl Log {
@@ -66,10 +69,25 @@ impl Log {
         1 + self.rest.len()
     }
 
+    /// The bytes that it alone is charged for.
+    fn own_size(&self) -> usize {
+        self.size - self.rest.shared_size()
+    }
+
+    fn read(&self, numbers: Range<usize>, mut take: impl FnMut(&[u8])) -> Result<()> {
+        if numbers.contains(&0) {
+            take(&self.first);
+        }
+        self.rest.read(numbers.start.saturating_sub(1)..numbers.end.saturating_sub(1), take)
+    }
+
+    fn records(&self, numbers: Range<usize>) -> Result<Vec<Vec<u8>>> {
+        let mut records = Vec::new();
+        self.read(numbers, |record| records.push(record.to_vec())).map(|()| records)
+    }
+
     fn tail(&self, start: usize, checkpoint: Option<Vec<u8>>) -> Result<Tail> {
-        let mut records = Vec::from_iter((start == 0).then(|| self.first.to_vec()));
-        self.rest.read(start.saturating_sub(1), |record| records.push(record.to_vec()))?;
-        Ok(Tail { log_id: Some(self.id.clone()), start, records, checkpoint })
+        Ok(Tail { log_id: Some(self.id.clone()), start, records: self.records(start..self.len())?, checkpoint })
     }
 
     /// A longer life leaves the queue alone: an entry that comes up too early is put back then.
@@ -133,7 +151,7 @@ impl MemoryStore {
 impl Tables {
     fn remove(&mut self, key: &Key) {
         let Some((key, log)) = self.logs.remove_entry(key) else { return };
-        self.used -= key.cost() + log.size;
+        self.used -= key.cost() + log.own_size();
         if let Some(queued) = log.queued {
             self.queue.remove(&(queued, key));
         }
@@ -155,7 +173,16 @@ impl Tables {
         let first = known.unwrap_or_else(|| first.into());
         *self.firsts.entry(first.clone()).or_default() += 1;
         let rest = Records::default();
-        let log = Log { id: id.into(), first, rest, size: 0, checkpoint: None, expires: None, queued: None };
+        let log = Log {
+            id: id.into(),
+            first,
+            rest,
+            size: 0,
+            checkpoint: None,
+            expires: None,
+            queued: None,
+            cached: Weak::new(),
+        };
         self.logs.insert(key.clone(), log);
     }
 }
@@ -186,7 +213,7 @@ impl Locked<'_> {
             return Ok(false);
         };
         let replaced = checkpoint.and(log.checkpoint.as_ref()).map_or(0, |(_, old)| old.len());
-        let added = rest.iter().map(|record| record.len() + RECORD_COST).chain(checkpoint.map(<[u8]>::len));
+        let added = rest.iter().map(|record| Records::size_of(record)).chain(checkpoint.map(<[u8]>::len));
         let size = log.size - replaced + added.sum::<usize>();
         let needed = *used - log.size + size;
         if needed > self.limit {
@@ -220,6 +247,53 @@ impl Locked<'_> {
         log.tail(if *id == *log.id && position <= log.len() { position } else { 0 }, None)
     }
 
+    /// The records with these numbers, as far as the log has them and if it has this id.
+    pub fn read_range(&self, key: &Key, id: &[u8], numbers: Range<usize>) -> Result<Vec<Vec<u8>>> {
+        self.tables.logs.get(key).filter(|log| *log.id == *id).map_or(Ok(Vec::new()), |log| log.records(numbers))
+    }
+
+    /// Makes a new log of the first `length` records of the one that has this id, if the last of them ends with `last`.
+    /// Says whether it did.
+    pub fn fork(
+        &mut self,
+        key: &Key,
+        (id, length, last): (&[u8], usize, &[u8]),
+        new_key: &Arc<Key>,
+        new_id: &[u8],
+        ttl: Option<Duration>,
+    ) -> Result<bool> {
+        let logs = &self.tables.logs;
+        let is_known = |log: &&Log| *log.id == *id && (1..=log.len()).contains(&length);
+        let Some(log) = logs.get(key).filter(is_known).filter(|_| !logs.contains_key(new_key)) else {
+            return Ok(false);
+        };
+        let (first, (rest, size), mut ends_so) = (log.first.clone(), log.rest.first(length - 1)?, false);
+        log.read(length - 1..length, |record| ends_so = record.ends_with(last))?;
+        let added = size - rest.shared_size();
+        if !ends_so || self.tables.used + new_key.cost() + added > self.limit {
+            return Ok(false);
+        }
+        self.tables.create(new_key, new_id, &first);
+        let Tables { logs, queue, used, .. } = &mut *self.tables;
+        if let Some(log) = logs.get_mut(new_key) {
+            (log.rest, log.size, *used) = (rest, size, *used + added);
+            log.expire_at(ttl.and_then(|ttl| self.now.checked_add(ttl)), new_key, queue);
+        }
+        Ok(true)
+    }
+
+    /// Lets `cached` find this state of a log, for as long as both exist.
+    pub(crate) fn note_cached(&mut self, key: &Key, cached: &Arc<CachedState>) {
+        if let Some(log) = self.tables.logs.get_mut(key) {
+            log.cached = Arc::downgrade(cached);
+        }
+    }
+
+    pub(crate) fn cached(&self, key: &Key) -> Option<(Arc<Key>, Arc<CachedState>)> {
+        let (key, log) = self.tables.logs.get_key_value(key)?;
+        Some((key.clone(), log.cached.upgrade()?))
+    }
+
     /// Deletes the log, provided that it has the id and the length that are given. Says whether it did.
     pub fn delete(&mut self, key: &Key, id: Option<&[u8]>, length: Option<usize>) -> bool {
         let agrees = |log: &Log| id.is_none_or(|id| *id == *log.id) && length.is_none_or(|length| length == log.len());
@@ -240,8 +314,8 @@ impl Locked<'_> {
         ttl: Option<Duration>,
     ) -> Result<bool> {
         // Checked first, so that a full store cannot lose the old log and then refuse the new one.
-        let freed = self.tables.logs.get(key).map_or(0, |log| log.size);
-        let needed = self.tables.used - freed + records.iter().map(|record| record.len() + RECORD_COST).sum::<usize>();
+        let freed = self.tables.logs.get(key).map_or(0, Log::own_size);
+        let needed = self.tables.used - freed + records.iter().map(|record| Records::size_of(record)).sum::<usize>();
         if needed > self.limit {
             return Err(Error::MemoryFull { needed, limit: self.limit });
         }

@@ -53,3 +53,17 @@ fn a_write_past_the_limit_changes_nothing() {
     assert_eq!((locked.tables.used, locked.keys(b"", None, None)), (used, vec![key(0)]));
     assert_eq!(locked.read(&key(0), None, 0, None).unwrap().records, [b"settings"]);
 }
+
+#[test]
+fn forks_are_charged_once_for_what_they_share_whichever_goes_first() {
+    let (store, now, long) = (MemoryStore::new(300_000), Instant::now(), [7; 100_000]);
+    store.at(now).append(&key(0), b"id", 0, &[b"settings", &long, b"short", &long], None, None).unwrap();
+    for session in 1..100 {
+        let start = (&b"id"[..], 1 + session % 4, &b""[..]);
+        assert_eq!(store.at(now).fork(&key(0), start, &key(session), b"id", None), Ok(true));
+    }
+    (0..99).for_each(|session| assert!(store.at(now).delete(&key(session), None, None)));
+    assert_eq!(store.at(now).read_range(&key(99), b"id", 2..9).unwrap(), [&b"short"[..], &long]);
+    assert!(store.at(now).tables.used > 2 * long.len() && store.at(now).delete(&key(99), None, None));
+    assert_eq!(store.at(now).tables.used, 0);
+}

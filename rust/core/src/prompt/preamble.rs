@@ -65,10 +65,14 @@ impl Preamble {
         presenter.message(Message::user("."), Origin::written(Part::Filler), Vec::new());
         let smallest = presenter.messages;
 
-        let mut encoded = Encoded::default();
+        let (mut encoded, mut frames) = (Encoded::default(), Frames::new(messages.len()));
         let text = match &counter {
             Counter::Exact(tokenizer, template) => {
-                let text = template.render(&Request::new(&smallest, &tools_value, 0))?;
+                let request = Request::new(&smallest, &tools_value, 0);
+                let text = template.render(&request)?;
+                if smallest.len() == messages.len() + 1 {
+                    frames = Frames::sharing(template, &request, &tools, &text);
+                }
                 encoded.rewrite(tokenizer, 0, text.as_bytes())?;
                 encoded.ids.len()
             }
@@ -82,7 +86,6 @@ impl Preamble {
             let what = "the system prompt, the tools and the framing of one turn";
             return Err(Error::Budget { what: what.into(), needed: tokens, budget: settings.budget });
         }
-        let frames = Frames::new(messages.len());
         Ok(Self {
             frames,
             counter,

@@ -7,7 +7,10 @@
 use std::ops::Range;
 use std::sync::Arc;
 
+use shared_vec::SharedVec;
+
 use crate::text::{Cues, Passage, Speaker, is_question, terms, words};
+use crate::work::Work;
 
 /// Each run is this many times the size of the next, or is too small for that to matter.
 const GROWTH: usize = 8;
@@ -23,7 +26,7 @@ const PASSAGE_BYTES: usize = 640;
 pub struct Index {
     runs: Vec<Run>,
     /// Every message has at least one.
-    pub(super) pieces: Vec<Piece>,
+    pub(super) pieces: SharedVec<Piece>,
     pub(super) total_length: u64,
 }
 
@@ -114,7 +117,15 @@ fn read(text: &str) -> (Cues, bool) {
 
 impl Run {
     fn of(&self, key: u32) -> &[Packed] {
-        let rest = &self.postings[self.postings.partition_point(|posting| posting.key < key)..];
+        // Keys are hashes and so evenly spread. A search that starts near its goal reads far less memory.
+        let (all, mut reach) = (&*self.postings, 16);
+        let guess = ((u64::from(key) * all.len() as u64) >> 32) as usize;
+        let is_before = |place: usize| all.get(place).is_some_and(|posting| posting.key < key);
+        while guess.checked_sub(reach).is_some_and(|place| !is_before(place)) || is_before(guess + reach) {
+            reach *= 4;
+        }
+        let (start, end) = (guess.saturating_sub(reach), all.len().min(guess + reach));
+        let rest = &all[start + all[start..end].partition_point(|posting| posting.key < key)..];
         // Most terms have few postings, so the end is looked for near the start.
         let mut near = 1;
         while rest.get(near - 1).is_some_and(|posting| posting.key == key) {
@@ -133,6 +144,7 @@ impl Index {
     /// Adds the next message.
     pub fn push(&mut self, passage: &Passage) {
         let (message, spans, speaker) = (self.len() as u32, spans(&passage.text), passage.speaker);
+        Work::count(|work| work.indexed_bytes += passage.text.len());
         let siblings = u8::try_from(spans.len()).unwrap_or(u8::MAX);
         for span in spans {
             let text = &passage.text[span.clone()];

@@ -7,9 +7,13 @@ use std::cmp::Reverse;
 
 use super::{Change, Rules, Status, Table};
 
+/// The tokens of a key, a value and what parts them.
+const SHORTEST_LINE: usize = 3;
+
 impl Table {
     pub fn render(&self, rules: &Rules, turn: u32, limit: usize, count: &dyn Fn(&str) -> usize) -> String {
-        let mut lines: Vec<_> = self.shown().enumerate().map(|(place, e)| (place, e, e.statement())).collect();
+        let candidates = self.newest_shown(rules, limit / SHORTEST_LINE + 1);
+        let mut lines: Vec<_> = candidates.enumerate().map(|(place, e)| (place, e, e.statement())).collect();
         let whole = join(&lines);
         if whole.is_empty() || count(&whole) <= limit {
             return whole;

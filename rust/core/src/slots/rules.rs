@@ -75,7 +75,6 @@ impl Rule {
 pub struct Rules {
     /// The application's rules, then the built-in ones for namespaces.
     listed: Vec<Rule>,
-    given: usize,
     otherwise: Rule,
 }
 
@@ -96,7 +95,7 @@ impl Rules {
             }
             listed.push(Rule { pattern, ..rule.clone() });
         }
-        let mut all = Self { given: listed.len(), ..Self::default() };
+        let mut all = Self::default();
         all.listed.splice(..0, listed);
         Ok(all)
     }
@@ -115,9 +114,9 @@ impl Rules {
         self.listed.iter().chain([&self.otherwise])
     }
 
-    /// Whether any of the application's rules gives a lifetime of this kind.
-    pub fn any_lifetime(&self, kind: impl Fn(Lifetime) -> bool) -> bool {
-        self.listed.iter().take(self.given).any(|rule| kind(rule.lifetime))
+    /// The index in [`Self::all`] and the lifetime of each rule.
+    pub(super) fn lifetimes(&self) -> impl Iterator<Item = (usize, Lifetime)> {
+        self.all().map(|rule| rule.lifetime).enumerate()
     }
 }
 
@@ -131,7 +130,6 @@ impl Default for Rules {
                 rule("user.*", Lifetime::Forever, Decay::None),
                 rule("task.*", Lifetime::Task, Decay::Linear),
             ],
-            given: 0,
             otherwise: rule("*", Lifetime::Session, Decay::Exponential),
         }
     }

@@ -4,22 +4,30 @@
 //! a key holds at most one active or revoked value, one pending value, and several rejected values. They are separate
 //! entries, so rejecting or considering one value never loses another.
 
-use std::collections::BTreeMap;
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
+use rpds::RedBlackTreeMapSync;
+
 use super::key::ENTITY;
+use super::recency::Recency;
 use super::{Action, Change, End, Lifetime, Rules, Status, full_key};
+use crate::work::Work;
 
 const MAX_VALUE_CHARS: usize = 1000;
 /// Older rejections of a key remain only in the log, so that one key cannot use up the slots' share of the prompt.
 const MAX_REJECTED: usize = 16;
 /// For this many turns, an identifier outranks entities that are named after it. See `likely_entity`.
 const IDENTIFIER_TURNS: u32 = 5;
+/// "That one" is looked for among this many of each rule's newest keys.
+const REFERABLE: usize = 256;
 
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+/// A clone shares all that has not changed, so a change costs the logarithm of the number of keys.
+#[derive(Clone, Default)]
 pub struct Table {
     // Ordered, because slots are rendered: hash order differs between workers and would defeat the prefix cache.
-    keys: Arc<BTreeMap<Arc<str>, Arc<Vec<Change>>>>,
+    keys: RedBlackTreeMapSync<Arc<str>, Vec<Change>>,
+    recency: Recency,
 }
 
 impl Table {
@@ -72,9 +80,9 @@ impl Table {
         }))
     }
 
-    pub fn apply(&mut self, change: &Change) {
-        let keys = Arc::make_mut(&mut self.keys);
-        let entries = Arc::make_mut(keys.entry(change.key.as_str().into()).or_default());
+    /// The rules only say where the key is listed. They have no say in what the change does.
+    pub fn apply(&mut self, rules: &Rules, change: &Change) {
+        let mut entries = self.of(&change.key).to_vec();
         entries.retain(|entry| !displaces(change, entry));
         if change.end.is_none() {
             let mut rejected = entries.iter().enumerate().filter(|(_, entry)| entry.status == Status::Negated);
@@ -83,38 +91,56 @@ impl Table {
             }
             let place = entries.partition_point(|entry| entry.status <= change.status);
             entries.insert(place, Change { old: None, ..change.clone() });
-        } else if entries.is_empty() {
-            keys.remove(change.key.as_str());
         }
+        let key: Arc<str> = change.key.as_str().into();
+        self.recency.replace(rules, &key, self.keys.get(&key).map_or(&[], Vec::as_slice), &entries);
+        if entries.is_empty() {
+            self.keys.remove_mut(&key);
+        } else {
+            self.keys.insert_mut(key, entries);
+        }
+    }
+
+    /// Completes a table that was collected from its entries.
+    pub fn list_under(&mut self, rules: &Rules) {
+        self.keys.iter().for_each(|(key, entries)| self.recency.replace(rules, key, &[], entries));
     }
 
     /// The changes that end entries whose lifetime has run out. An entry written at turn `t` to last `n` turns is gone
     /// at turn `t + n`.
     pub fn lapsed(&self, rules: &Rules, turn: u32) -> Vec<Change> {
-        if !rules.any_lifetime(|lifetime| matches!(lifetime, Lifetime::Turns(_))) {
-            return Vec::new();
-        }
-        self.ending(End::Lifetime, turn, |entry| match rules.decide(&entry.key).lifetime {
-            // An entry written before the first turn ages as if it were written in that turn.
-            Lifetime::Turns(turns) => turn.saturating_sub(entry.turn.max(1)) >= turns,
-            _ => false,
-        })
+        // An entry written before the first turn ages as if it were written in that turn.
+        let is_over = |lifetime, written: u32| matches!(lifetime, Lifetime::Turns(turns) if turn.saturating_sub(written.max(1)) >= turns);
+        let keys = rules.lifetimes().filter(|&(_, lifetime)| is_over(lifetime, 0)).flat_map(|(rule, lifetime)| {
+            self.recency.under(rule).rev().take_while(move |&(written, _)| is_over(lifetime, written))
+        });
+        let over = self.of_keys(keys).filter(|entry| is_over(rules.decide(&entry.key).lifetime, entry.turn));
+        over.map(|entry| self.ending(entry, End::Lifetime, turn)).collect()
     }
 
     /// The changes that end every entry whose lifetime is the task.
     pub fn end_task(&self, rules: &Rules, turn: u32) -> Vec<Change> {
-        self.ending(End::Task, turn, |entry| rules.decide(&entry.key).lifetime == Lifetime::Task)
+        self.with_lifetime(rules, Lifetime::Task).map(|entry| self.ending(entry, End::Task, turn)).collect()
     }
 
-    /// The entries that outlive the session, as changes to apply to the next session's empty table.
-    pub fn lasting(&self, rules: &Rules) -> Vec<Change> {
-        let lasts = |entry: &&Change| rules.decide(&entry.key).lifetime == Lifetime::Forever;
-        self.entries().filter(lasts).map(|entry| Change { turn: 0, ..entry.clone() }).collect()
+    /// The entries that outlive the session, of these full keys or else of all, as changes to apply to the next
+    /// session's empty table.
+    pub fn lasting(&self, rules: &Rules, keys: Option<&BTreeSet<&str>>) -> Vec<Change> {
+        let carried = |entry: &Change| Change { turn: 0, ..entry.clone() };
+        let Some(keys) = keys else { return self.with_lifetime(rules, Lifetime::Forever).map(carried).collect() };
+        let lasting = keys.iter().filter(|key| rules.decide(key).lifetime == Lifetime::Forever);
+        lasting.flat_map(|key| self.of(key)).map(carried).collect()
+    }
+
+    /// How many keys it has.
+    pub fn len(&self) -> usize {
+        self.keys.size()
     }
 
     /// Every entry, archived ones included, by key and then by status.
     pub fn entries(&self) -> impl Iterator<Item = &Change> {
-        self.keys.values().flat_map(|entries| entries.iter())
+        Work::count(|work| work.listed_slots += self.len());
+        self.keys.values().flatten()
     }
 
     /// The entry of a full key that has this status.
@@ -124,49 +150,55 @@ impl Table {
 
     /// The entity that "that one" most likely refers to. It is the one named last, unless an identifier (a value with
     /// three or more digits) was named shortly before: the later entity is then probably that item's colour or size.
-    pub fn likely_entity(&self) -> Option<&Change> {
-        self.shown().filter(|entry| entry.status == Status::Active && entry.key.starts_with(ENTITY)).max_by_key(
-            |entry| {
-                let digits = entry.value.bytes().filter(u8::is_ascii_digit).count();
-                (entry.turn.saturating_add(if digits >= 3 { IDENTIFIER_TURNS } else { 0 }), digits)
-            },
-        )
+    pub fn likely_entity(&self, rules: &Rules) -> Option<&Change> {
+        let is_entity = |entry: &&Change| entry.status == Status::Active && entry.key.starts_with(ENTITY);
+        self.newest_shown(rules, REFERABLE).filter(is_entity).max_by_key(|entry| {
+            let digits = entry.value.bytes().filter(u8::is_ascii_digit).count();
+            (entry.turn.saturating_add(if digits >= 3 { IDENTIFIER_TURNS } else { 0 }), digits)
+        })
     }
 
     /// The values that a summary must not lose or contradict, each with whether the user turned it down.
     pub fn facts(&self) -> Vec<(&str, bool)> {
-        let settled = self.shown().filter(|entry| entry.status != Status::Pending);
+        let settled = self.entries().filter(|entry| !entry.archived && entry.status != Status::Pending);
         settled.map(|entry| (entry.value.as_str(), entry.status != Status::Active)).collect()
     }
 
-    pub(super) fn shown(&self) -> impl Iterator<Item = &Change> {
-        self.entries().filter(|entry| !entry.archived)
+    /// The entries of a full key.
+    pub fn of(&self, key: &str) -> &[Change] {
+        self.keys.get(key).map_or(&[], Vec::as_slice)
     }
 
-    fn of(&self, key: &str) -> &[Change] {
-        self.keys.get(key).map_or(&[], |entries| entries.as_slice())
+    /// The entries that prompts may show, of each rule's `most` newest keys.
+    pub(super) fn newest_shown(&self, rules: &Rules, most: usize) -> impl Iterator<Item = &Change> + use<'_> {
+        let newest = rules.lifetimes().flat_map(|(rule, _)| self.recency.under(rule).take(most));
+        self.of_keys(newest).filter(|entry| !entry.archived)
     }
 
-    fn ending(&self, end: End, turn: u32, ends: impl Fn(&Change) -> bool) -> Vec<Change> {
-        let ended = |entry: &Change| Change {
-            turn,
-            writer: "rule".into(),
-            old: self.find(&entry.key, Status::Active).map(|active| active.value.clone()),
-            end: Some(end),
-            ..entry.clone()
-        };
-        self.entries().filter(|entry| ends(entry)).map(ended).collect()
+    fn with_lifetime(&self, rules: &Rules, lifetime: Lifetime) -> impl Iterator<Item = &Change> + use<'_> {
+        let chosen = rules.lifetimes().filter(|&(_, own)| own == lifetime);
+        self.of_keys(chosen.flat_map(|(rule, _)| self.recency.under(rule)))
+    }
+
+    /// The entries of keys that `Recency` lists, in the order of `entries`.
+    fn of_keys<'a>(&'a self, keys: impl Iterator<Item = (u32, &'a str)>) -> std::vec::IntoIter<&'a Change> {
+        let keys: BTreeSet<_> = keys.map(|(_, key)| key).collect();
+        Work::count(|work| work.listed_slots += keys.len());
+        keys.into_iter().flat_map(|key| self.of(key)).collect::<Vec<_>>().into_iter()
+    }
+
+    fn ending(&self, entry: &Change, end: End, turn: u32) -> Change {
+        let old = self.find(&entry.key, Status::Active).map(|active| active.value.clone());
+        Change { turn, writer: "rule".into(), old, end: Some(end), ..entry.clone() }
     }
 }
 
-/// Rebuilds a table from its `entries`.
+/// Rebuilds a table from its `entries`. It needs `list_under` before it is used.
 impl FromIterator<Change> for Table {
     fn from_iter<I: IntoIterator<Item = Change>>(entries: I) -> Self {
-        let mut keys = BTreeMap::<Arc<str>, Arc<Vec<Change>>>::new();
-        for entry in entries {
-            Arc::make_mut(keys.entry(entry.key.as_str().into()).or_default()).push(entry);
-        }
-        Self { keys: keys.into() }
+        let entries: Vec<_> = entries.into_iter().collect();
+        let keys = entries.chunk_by(|a, b| a.key == b.key).map(|own| (own[0].key.as_str().into(), own.to_vec()));
+        Self { keys: keys.collect(), recency: Recency::default() }
     }
 }
 

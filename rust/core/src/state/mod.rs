@@ -7,6 +7,7 @@ mod calibration;
 mod event;
 mod parts;
 mod rewind;
+mod roles;
 mod sampled;
 mod trimmed;
 
@@ -20,7 +21,7 @@ use crate::blocks::is_async;
 use crate::error::{Error, Result};
 use crate::marks::{Marks, marks_of};
 use crate::message::{Message, Role, call_id};
-use crate::slots::Table;
+use crate::slots::{Rules, Table};
 pub use calibration::{Calibration, Line, Usage};
 pub use event::Event;
 pub use parts::{
@@ -28,6 +29,7 @@ pub use parts::{
     SummaryRequest, TimedChange, Window, WrittenSummary,
 };
 pub use rewind::{EXTRACTOR, HOOK};
+use roles::Roles;
 pub use sampled::{Sampled, Sampling};
 pub use trimmed::TrimmedList;
 
@@ -46,6 +48,7 @@ pub struct State {
     pub clock: i64,
     pub instructions: Arc<Instructions>,
     pub history: TrimmedList<Entry>,
+    pub roles: Roles,
     /// The system messages that open the history. They are also here because a checkpoint trims the history, and it is
     /// only here that they are replaced.
     pub lead: SharedVec<Entry>,
@@ -152,7 +155,7 @@ impl State {
         })
     }
 
-    pub fn apply(&mut self, event: &Event, millis: i64) -> Result<()> {
+    pub fn apply(&mut self, rules: &Rules, event: &Event, millis: i64) -> Result<()> {
         match event {
             Event::Open(clock) => self.open(*clock),
             Event::Instructions(instructions) => {
@@ -172,7 +175,7 @@ impl State {
             Event::AddSampled(sampling) => self.add_sampled(sampling)?,
             Event::Receipt(receipt) => push_bounded(&mut self.receipts, [*receipt], MAX_RECEIPTS),
             Event::Slot(change) => {
-                self.slots.apply(change);
+                self.slots.apply(rules, change);
                 self.journal.push(TimedChange { change: change.clone(), millis });
             }
             Event::Note(note) => {
@@ -214,7 +217,7 @@ impl State {
             Event::Followed(followed) => self.followed = Some(*followed),
             Event::Marks(marks) => self.marks = Marks { list: marks.iter().cloned().collect(), have_moved: true },
             Event::Calibration(calibration) => self.calibration = *calibration,
-            Event::Rewind(to) => self.rewind(*to)?,
+            Event::Rewind(to) => self.rewind(rules, *to)?,
             Event::Reset => {
                 self.next_epoch(Cause::Reset);
                 let Self { clock, epoch, rewrites, cause, .. } = *self;
@@ -264,6 +267,7 @@ impl State {
         }
         self.marks.list.append(marks_of(self.len(), message));
         self.followed = None;
+        self.roles.push(self.len(), message.role);
         self.history.push(entry);
         Ok(())
     }

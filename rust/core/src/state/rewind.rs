@@ -4,14 +4,14 @@ use std::sync::Arc;
 
 use super::{Cause, State, TimedChange, Window};
 use crate::error::Result;
-use crate::slots::{End, Table};
+use crate::slots::{End, Rules, Table};
 
 /// The writers of slot changes that were read from a message.
 pub const EXTRACTOR: &str = "extractor";
 pub const HOOK: &str = "hook";
 
 impl State {
-    pub(super) fn rewind(&mut self, to: usize) -> Result<()> {
+    pub(super) fn rewind(&mut self, rules: &Rules, to: usize) -> Result<()> {
         let history = self.history.clone();
         let kept = history.range(0..to)?;
         // A state from a checkpoint is refused here even if `to` is 0, because the slots need the whole journal too.
@@ -22,6 +22,7 @@ impl State {
         }
         self.steps = kept.iter().rev().map(|entry| entry.step).find(|&step| step > 0).unwrap_or(0);
         self.history.truncate(to);
+        self.roles.truncate(to);
         self.marks.truncate(to);
         self.followed = None;
         self.rewrites = self.rewrites.wrapping_add(1);
@@ -39,7 +40,7 @@ impl State {
         let notes = self.notes.partition_point(|note| note.index < to);
         self.changes_told = self.notes.get(notes).map_or(self.changes_told, |note| note.first_change);
         self.notes.truncate(notes);
-        self.rewind_slots()?;
+        self.rewind_slots(rules)?;
 
         Arc::make_mut(&mut self.awaited).retain(|request| request.end <= to);
         Arc::make_mut(&mut self.written).retain(|written| written.request.end <= to);
@@ -61,7 +62,7 @@ impl State {
     }
 
     /// What the application wrote stays. What was read from the dropped turns, or lapsed in them, is undone.
-    fn rewind_slots(&mut self) -> Result<()> {
+    fn rewind_slots(&mut self, rules: &Rules) -> Result<()> {
         let stays = |logged: &&TimedChange| {
             let change = &logged.change;
             let derived = [EXTRACTOR, HOOK].contains(&change.writer.as_str()) || change.end == Some(End::Lifetime);
@@ -73,7 +74,7 @@ impl State {
         }
         self.changes_told = journal.iter().take(self.changes_told).filter(stays).count();
         self.slots = Table::default();
-        journal.iter().filter(stays).for_each(|logged| self.slots.apply(&logged.change));
+        journal.iter().filter(stays).for_each(|logged| self.slots.apply(rules, &logged.change));
         self.journal = journal.iter().filter(stays).cloned().collect();
         Ok(())
     }

@@ -55,6 +55,7 @@ impl State {
             let last =
                 last.ok_or_else(|| Error::Log("a stored reply completes a message that the log does not have".into()))?;
             self.history.truncate(last);
+            self.roles.truncate(last);
             self.marks.truncate(last);
             // The ids still extend the last prompt's, so the epoch goes on, although its view has to be built again.
             (self.served, self.rewrites) = (self.served.min(last), self.rewrites.wrapping_add(1));

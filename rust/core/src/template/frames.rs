@@ -7,7 +7,7 @@
 //!
 //! A frame is learned once by rendering *probes*, which are made-up texts that any trimming, escaping or change of case
 //! would alter. It is learned with short probes and with long ones, and used only if both agree. It then serves every
-//! session that has the same preamble.
+//! session that has the same tools and the same system prompt, or any system prompt that the template only copies.
 
 use std::collections::BTreeSet;
 use std::hash::Hash;
@@ -16,10 +16,11 @@ use std::sync::Arc;
 use aho_corasick::AhoCorasick;
 use parking_lot::RwLock;
 use rustc_hash::FxHashMap;
+use sha2::{Digest, Sha256};
 
 use super::python::is_space;
 use super::{Request, Template};
-use crate::message::{Content, Message, Role};
+use crate::message::{Content, Json, Message, Role};
 use shared_vec::common_prefix;
 
 const MAX_FRAMES: usize = 1024;
@@ -99,12 +100,28 @@ pub struct Frames {
     /// How many messages the preamble has.
     pub lead: usize,
     turns: Learned<Key, Frame>,
+    /// The frames of a preamble that has probes in place of this one's messages.
+    common: Option<Arc<CommonFrames>>,
     /// The constant pieces of the text after a sampled reply.
     pub(super) bridges: Learned<Vec<u8>, Vec<String>>,
 }
 
+/// The frames of all preambles that have the same tools, and plain messages of the same roles.
+pub struct CommonFrames {
+    lead: Vec<Message>,
+    /// The rendering of `lead` and a first turn.
+    smallest: String,
+    frames: Frames,
+}
+
 /// What has been learned under each key, or that nothing could be.
 pub struct Learned<K, V>(RwLock<FxHashMap<K, Option<Arc<V>>>>);
+
+impl<K, V> Default for Learned<K, V> {
+    fn default() -> Self {
+        Self(RwLock::default())
+    }
+}
 
 impl<K: Hash + Eq, V> Learned<K, V> {
     pub fn get(&self, key: K, learn: impl FnOnce() -> Option<V>) -> Option<Arc<V>> {
@@ -128,7 +145,35 @@ impl Frames {
     pub const MAX_ROLES: usize = 42;
 
     pub fn new(lead: usize) -> Self {
-        Self { lead, turns: Learned(RwLock::default()), bridges: Learned(RwLock::default()) }
+        Self { lead, turns: Learned::default(), common: None, bridges: Learned::default() }
+    }
+
+    /// The frames of a preamble, given the request that has it and one more message, and the `text` of that.
+    ///
+    /// Many applications write each user's name or the date into the system prompt. This spares each of those
+    /// conversations the learning.
+    pub fn sharing(template: &Template, smallest: &Request, tools: &[Json], text: &str) -> Self {
+        let (lead, turn) = smallest.messages.split_at(smallest.messages.len() - 1);
+        let common = template.copied.as_ref().filter(|_| !lead.is_empty()).and_then(|copied| {
+            let own = |message| copied.trimmed_text(message).filter(|_| template.accepts.sees_only_content(message));
+            let texts = lead.iter().map(own).collect::<Option<Vec<_>>>()?;
+            // The white space around a text is part of the key, since the template may trim it.
+            let shape: Vec<_> =
+                lead.iter().zip(&texts).map(|(own, text)| (own.role.name(), text[0], text[2])).collect();
+            let probe = |place: usize| copied.probe(Self::MAX_ROLES + place, 1);
+            let key = Sha256::digest(serde_json::to_vec(&(&shape, tools)).ok()?).into();
+            let common = template.common_frames.get(key, || {
+                let probed = |(place, [before, _, after]): (usize, &[&str; 3])| {
+                    Message::plain(lead[place].role, &[before, &*probe(place), after].concat())
+                };
+                let lead: Vec<_> = texts.iter().enumerate().map(probed).collect();
+                let smallest = template.render(&Request { messages: &[&lead, turn].concat(), ..*smallest }).ok()?;
+                Some(CommonFrames { frames: Self::new(lead.len()), lead, smallest })
+            })?;
+            let filled = |text: String, (place, own): (usize, &[&str; 3])| text.replace(&probe(place), own[1]);
+            (texts.iter().enumerate().fold(common.smallest.clone(), filled) == text).then_some(common)
+        });
+        Self { common, ..Self::new(lead.len()) }
     }
 
     /// The frame for adding the last `new` of `roles`, learned on first use. `roles` leaves out the preamble.
@@ -136,6 +181,12 @@ impl Frames {
         let copied = template.copied.as_ref()?;
         let packed = roles.iter().fold(0, |packed, &role| packed << 3 | (role as u128 + 1));
         let key = (packed, new, if copied.reads_clock { request.clock } else { 0 });
+        let common = self.common.as_ref().and_then(|common| {
+            common.frames.get(template, &Request { messages: &common.lead, ..*request }, roles, new)
+        });
+        if common.is_some() {
+            return common;
+        }
         self.turns.get(key, || {
             let [short, long] = [1, 40].map(|repeats| self.learn(template, request, roles, new, repeats));
             short.filter(|short| Some(short) == long.as_ref())

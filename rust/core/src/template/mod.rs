@@ -39,8 +39,8 @@ use crate::message::{Fields, Message, Role};
 use crate::work::Work;
 pub use bridge::Bridge;
 pub use capabilities::Capabilities;
-use frames::CopiedText;
 pub use frames::Frames;
+use frames::{CommonFrames, CopiedText, Learned};
 use locality::Tests;
 pub use skeleton::Skeleton;
 pub use value::{from_json, parse_arguments};
@@ -57,6 +57,8 @@ pub struct Template {
     local_without_calls: Option<Tests>,
     /// Present if turns of plain text can be written from frames, without rendering.
     copied: Option<CopiedText>,
+    /// By a digest of the tools and of the shape of the opening messages.
+    common_frames: Learned<[u8; 32], CommonFrames>,
     seams: seams::Seams,
 }
 
@@ -128,6 +130,7 @@ impl Template {
         let [local, local_without_calls] = [true, false].map(|calls| locality::read(&source, &tree, &arguments, calls));
         let mut template = Self {
             env,
+            common_frames: Learned::default(),
             source: source.to_string(),
             accepts: Capabilities::default(),
             local,

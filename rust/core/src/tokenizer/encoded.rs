@@ -2,7 +2,7 @@
 //!
 //! After a change, encoding restarts from the last cut (see `cuts`) before it. The text would take as much memory as
 //! the ids, so only its end is stored and the rest is decoded from the ids when it is needed. Text is discarded only
-//! after checking that the ids decode to exactly the same bytes.
+//! if the ids are known or found to decode to exactly the same bytes.
 
 use std::borrow::Cow;
 
@@ -35,6 +35,8 @@ pub struct Encoded {
     /// The text from `base` on.
     end: SharedVec<u8>,
     base: Cut,
+    /// The ids of the text from this byte on are known to spell it.
+    spelled_from: usize,
 }
 
 impl Encoded {
@@ -52,6 +54,7 @@ impl Encoded {
         let text = tokenizer.decode(self.ids.last().copied(), ids)?;
         self.ids.rewrite(self.ids.len(), ids);
         self.end.rewrite(self.end.len(), text.as_bytes());
+        self.spelled_from = self.len();
         // Some tokenizers put a space before a text that does not begin with an added token. So the cut comes before
         // the last id if that is one.
         let last = ids.last().and_then(|&id| tokenizer.token_of(id)).filter(|last| text.ends_with(last.as_str()));
@@ -116,15 +119,16 @@ impl Encoded {
             places.push(place);
         }
 
-        let (mut ids, mut done) = (Vec::with_capacity(text.len() / 2), 0);
+        let (mut ids, mut done, mut is_spelled) = (Vec::with_capacity(text.len() / 2), 0, true);
         for place in places.into_iter().rev() {
-            tokenizer.encode(as_str(&text[done..place.start])?, &mut ids)?;
+            is_spelled &= tokenizer.encode(as_str(&text[done..place.start])?, &mut ids)?;
             done = place.start;
             let cut =
                 Cut { byte: from.byte + done, token: from.token + ids.len(), depends_until: from.byte + place.end };
             self.cuts.rewrite(self.cuts.len(), &[cut]);
         }
-        tokenizer.encode(as_str(&text[done..])?, &mut ids)?;
+        is_spelled &= tokenizer.encode(as_str(&text[done..])?, &mut ids)?;
+        self.spelled_from = if is_spelled { self.spelled_from.min(from.byte) } else { from.byte + text.len() };
         self.ids.rewrite(from.token, &ids);
         if from.byte < self.base.byte {
             (self.base, self.end) = (from, SharedVec::default());
@@ -143,7 +147,10 @@ impl Encoded {
         let Some(spellings) = tokenizer.spellings.as_ref().filter(|_| self.end.len() > 4 * KEPT) else { return };
         let (base, next) = (self.base, self.cut_before(self.len() - KEPT));
         let (gone, kept) = self.end.split_at(next.byte - base.byte);
-        if !gone.is_empty() && spellings.decodes_to(&self.ids[base.token..next.token], gone) {
+        let is_spelled =
+            || base.byte >= self.spelled_from || spellings.decodes_to(&self.ids[base.token..next.token], gone);
+        if !gone.is_empty() && is_spelled() {
+            debug_assert!(spellings.decodes_to(&self.ids[base.token..next.token], gone));
             (self.base, self.end) = (next, kept.iter().copied().collect());
         }
     }

@@ -6,9 +6,10 @@
 
 use tk_encode::pipeline::{EncodeOptions, Override, PipelineToken, PipelineTokenizer};
 use tk_encode::utils::{Grammar, recognize};
+use tokenizers::Model;
 use unicode_normalization_alignments::{UnicodeNormalization, is_nfc};
 
-use super::{Added, missing_bytes, steps, symbol};
+use super::{Added, Spellings, missing_bytes, steps, symbol};
 use crate::message::Json;
 
 const PROBE: &str = "It's 12345.678, isn't IT'LL  do?\r\n\n\t x  \n 我要退订单 A123，不是４２码！e\u{301} ǅ 👩‍👩‍👧 \u{a0}\u{3000}\
@@ -24,6 +25,8 @@ pub struct Fast {
     normalizes: bool,
     /// For each byte, whether the vocabulary lacks it. Text with such a byte goes to the reference.
     missing: Option<[bool; 256]>,
+    /// Whether its ids always spell the text. They do not if an added token takes the white space beside it.
+    pub keeps_every_byte: bool,
 }
 
 /// Whether the file splits text by one of the GPT patterns and then maps its bytes, adding nothing.
@@ -84,8 +87,17 @@ fn parts(mut text: &str) -> impl Iterator<Item = &str> {
     })
 }
 
+fn is_symbol(c: char) -> bool {
+    (0..=u8::MAX).any(|byte| symbol(byte) == c)
+}
+
 impl Fast {
-    pub fn new(mut file: Json, added: &[Added], reference: &tokenizers::Tokenizer) -> Option<Self> {
+    pub fn new(
+        mut file: Json,
+        added: &[Added],
+        reference: &tokenizers::Tokenizer,
+        spellings: &Spellings,
+    ) -> Option<Self> {
         let model = &file["model"];
         let blank = |key: &str| model[key].as_str().is_none_or(str::is_empty);
         let plain = model["type"] == "BPE"
@@ -108,7 +120,16 @@ impl Fast {
         let pipeline = std::panic::catch_unwind(|| tk_serialize::from_json(&file.to_string()).ok()).ok()??;
         let options =
             EncodeOptions { padding: Override::Off, truncation: Override::Off, ..EncodeOptions::no_specials() };
-        let fast = Self { pipeline, options, normalizes, missing };
+        // An added token that has the id of an ordinary one would be spelled in its place.
+        let has_own_id = |token: &Added| {
+            let id = reference.get_model().token_to_id(&token.content);
+            id.is_none()
+                || token.content.bytes().all(|byte| byte.is_ascii_graphic())
+                || !token.content.chars().all(is_symbol)
+        };
+        let keeps_every_byte = spellings.is_complete
+            && added.iter().all(|token| !token.lstrip && !token.rstrip && is_nfc(&token.content) && has_own_id(token));
+        let fast = Self { pipeline, options, normalizes, missing, keeps_every_byte };
 
         let bytes = (0..=0x7ff).filter_map(char::from_u32).collect();
         let tokens = added.iter().map(|token| format!("a {0} {0}\n{0}{0}b", token.content));

@@ -87,8 +87,8 @@ impl Tokenizer {
         let fingerprint = xxhash_rust::xxh3::xxh3_64(file.to_string().as_bytes());
         let by_words = fast::splits_like_gpt(&file);
         let cuts = Cuts::new(&added, by_words)?;
-        let fast = by_words.then(|| Fast::new(file, &added, &reference)).flatten();
         let spellings = by_words.then(|| Spellings::new(&reference));
+        let fast = spellings.as_ref().and_then(|spellings| Fast::new(file, &added, &reference, spellings));
         Ok(Self {
             controls: Controls::new(&reference)?,
             reference,
@@ -140,17 +140,18 @@ impl Tokenizer {
         self.reference.id_to_token(id)
     }
 
-    /// Appends the ids of `text`.
-    pub fn encode(&self, text: &str, ids: &mut Vec<u32>) -> Result<()> {
+    /// Appends the ids of `text`. Returns true if they are sure to spell it, and false if that has to be checked.
+    pub fn encode(&self, text: &str, ids: &mut Vec<u32>) -> Result<bool> {
         Work::count(|work| work.encoded_bytes += text.len());
-        if !self.fast.as_ref().is_some_and(|fast| fast.encode(text, ids)) {
-            Work::count(|work| work.slowly_encoded_bytes += text.len());
-            match &self.pieces {
-                Some(pieces) => ids.extend(pieces.encode(&self.reference, text)?.into_iter().map(|(id, _)| id)),
-                None => ids.extend(self.reference.encode_fast(text, false).map_err(failed)?.get_ids()),
-            }
+        if let Some(fast) = self.fast.as_ref().filter(|fast| fast.encode(text, ids)) {
+            return Ok(fast.keeps_every_byte);
         }
-        Ok(())
+        Work::count(|work| work.slowly_encoded_bytes += text.len());
+        match &self.pieces {
+            Some(pieces) => ids.extend(pieces.encode(&self.reference, text)?.into_iter().map(|(id, _)| id)),
+            None => ids.extend(self.reference.encode_fast(text, false).map_err(failed)?.get_ids()),
+        }
+        Ok(false)
     }
 
     /// The byte of `text` at which each of its `ids` ends.
@@ -174,7 +175,7 @@ impl Tokenizer {
     /// later, when the prompt is encoded.
     pub fn count(&self, text: &str) -> usize {
         let mut ids = Vec::new();
-        self.encode(text, &mut ids).map_or(text.len(), |()| ids.len())
+        self.encode(text, &mut ids).map_or(text.len(), |_| ids.len())
     }
 }
 

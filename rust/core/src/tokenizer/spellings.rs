@@ -4,6 +4,8 @@ pub struct Spellings {
     bytes: Vec<u8>,
     /// The offset in `bytes` at which each id starts, followed by the end of the last one.
     starts: Vec<u32>,
+    /// False if the vocabulary has gaps among its ids, so that some lie past the end of the table.
+    pub is_complete: bool,
 }
 
 /// The byte that a character of GPT-2's alphabet stands for. The alphabet maps the 68 unprintable bytes to U+0100 and
@@ -20,11 +22,15 @@ fn byte(symbol: char) -> u8 {
 impl Spellings {
     pub fn new(tokenizer: &tokenizers::Tokenizer) -> Self {
         let (added, mut spellings) =
-            (tokenizer.get_added_tokens_decoder(), Self { bytes: Vec::new(), starts: vec![0] });
+            (tokenizer.get_added_tokens_decoder(), Self { bytes: Vec::new(), starts: vec![0], is_complete: true });
         for id in 0..tokenizer.get_vocab_size(true) as u32 {
             match added.get(&id) {
                 Some(token) => spellings.bytes.extend(token.content.bytes()),
-                None => spellings.bytes.extend(tokenizer.id_to_token(id).unwrap_or_default().chars().map(byte)),
+                None => {
+                    let token = tokenizer.id_to_token(id);
+                    spellings.is_complete &= token.is_some();
+                    spellings.bytes.extend(token.unwrap_or_default().chars().map(byte));
+                }
             }
             spellings.starts.push(spellings.bytes.len() as u32);
         }

@@ -114,7 +114,7 @@ fuzz_target!(|input: (Option<u8>, Vec<Damage>)| {
 
 fn look(context: &Context) {
     if let Ok(Some(prompt)) = context.prompt() {
-        drop((prompt.token_ranges(), prompt.account(), prompt.layers()));
+        drop((prompt.token_ranges(), prompt.account(), prompt.missing(), prompt.layers()));
     }
     context.count_commit();
     drop((context.slot_history("color"), context.result_page("result-2", 3)));
