@@ -7,8 +7,7 @@ import html
 import json
 from datetime import datetime, timezone
 
-from langchain_core.load import dumpd
-from langchain_core.messages import AIMessage, HumanMessage, SystemMessage, ToolMessage, messages_to_dict
+from free_threaded import is_absent
 
 SYSTEM, ASK, THOUGHT, RESULT = "Be brief.", "Where is order A1?", "I should track it.", '{"at": "Köln"}'
 ANSWER, THANKS, BYE = "It is in Köln.", "Thanks, 谢谢.", "You are welcome."
@@ -223,11 +222,25 @@ def tau2_bench():
     return {"timestamp": iso(START), "info": info, "tasks": [], "simulations": [simulation]}
 
 
-def langchain():
+def by_langchain():
+    """The samples that LangChain itself writes. There are none where it cannot be installed."""
+    if is_absent("langchain_core"):
+        return {}
+    from langchain_core.load import dumpd
+    from langchain_core.messages import AIMessage, HumanMessage, SystemMessage, ToolMessage, messages_to_dict
+
     call = {"id": "c1", "name": "track", "args": ARGUMENTS}
     asked = AIMessage([THINKING, USE], tool_calls=[call], response_metadata={"model": "Not sent."})
     answered = ToolMessage(RESULT, tool_call_id="c1", artifact="Not sent.")
-    return [SystemMessage(SYSTEM), HumanMessage(ASK), asked, answered, AIMessage(ANSWER), HumanMessage(THANKS)]
+    messages = [SystemMessage(SYSTEM), HumanMessage(ASK), asked, answered, AIMessage(ANSWER), HumanMessage(THANKS)]
+    samples = {
+        "langchain's dicts": [messages_to_dict(messages)],
+        "langchain's dumpd": [dumpd(messages)],
+        "langchain's message on each line": messages_to_dict(messages),
+        "langgraph's state": [{"values": {"messages": [each.model_dump() for each in messages]}}],
+        "langsmith's run": [{"inputs": {"messages": [dumpd(messages)]}}],
+    }
+    return {name: (records, "system reasoning calls") for name, records in samples.items()}
 
 
 def old_langchain():
@@ -328,13 +341,7 @@ SAMPLES = {
     ),
     "tau-bench": ([[{"task_id": 0, "reward": 1.0, "info": {}, "traj": CHAT, "trial": 0}]], "system reasoning calls"),
     "tau2-bench": ([tau2_bench()], "system calls tools times"),
-    "langchain's dicts": ([messages_to_dict(langchain())], "system reasoning calls"),
-    "langchain's dumpd": ([dumpd(langchain())], "system reasoning calls"),
-    "langgraph's state": (
-        [{"values": {"messages": [each.model_dump() for each in langchain()]}}],
-        "system reasoning calls",
-    ),
-    "langsmith's run": ([{"inputs": {"messages": [dumpd(langchain())]}}], "system reasoning calls"),
+    **by_langchain(),
     "langchain, oldest": ([old_langchain()], "system reasoning calls"),
     "langchain's pairs": ([{"messages": [[each["role"], each["content"]] for each in PLAIN]}], "system"),
     "gemini": ([{"contents": CONTENTS, **GEMINI}], "system reasoning calls tools"),
@@ -367,7 +374,6 @@ SAMPLES = {
     "llama-factory": ([[llama_factory()]], "system reasoning calls tools"),
     "llama-factory's typed values": ([typed_values()], "system reasoning calls"),
     "a message on each line": (CHAT, "system reasoning calls"),
-    "langchain's message on each line": (messages_to_dict(langchain()), "system reasoning calls"),
     "a tracer's input": ([{"type": "GENERATION", "sessionId": "s", "input": CHAT[:6]}], "system reasoning calls"),
     "an object of conversations": ([{"conversations": [{"messages": CHAT}]}], "system reasoning calls"),
 }

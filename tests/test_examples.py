@@ -11,6 +11,7 @@ import httpx
 import models
 import numpy as np
 import pytest
+from free_threaded import is_absent
 from llama_server import llama_server
 from provider import SUMMARY, Provider, check_messages, check_responses
 from servers import Http, Redis, wait_until
@@ -49,6 +50,8 @@ def question(number):
 
 @pytest.mark.parametrize("script", ["langchain_agent.py", "openai_agents_agent.py", "pydantic_ai_agent.py"])
 def test_agent_finishes_forty_rounds_in_budget(script):
+    if is_absent(script):
+        pytest.skip("LangChain has no free-threaded build")
     output = run(script, PYDANTIC_AI_NO_VERSION_CHECK="1")
     requests = re.findall(r"(\d+) tokens, epoch (\d+)", output)
     assert len(requests) == 41

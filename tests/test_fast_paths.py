@@ -1,15 +1,11 @@
 """A turn costs what is new in it, on real models and through every door. Work is counted, and nothing is timed."""
 
-import asyncio
-
 import models
 import pytest
 from chat import TOOLS, assistant, calls, play, result, rounds, user
 from counting import counted, traced
-from frameworks import FRAMEWORKS
-from provider import Provider
 
-from ctxmode import ContextManager, TemplateError, _core
+from ctxmode import ContextManager, TemplateError
 
 
 @pytest.mark.parametrize("mode", ["session", "stateless"])
@@ -74,23 +70,3 @@ def test_a_worker_that_is_behind_reads_and_encodes_only_what_it_missed(tmp_path)
             list(play(one.session("u", "s"), [assistant("Nothing."), user("Thanks.")]))
     assert (work["replayed_records"], work["presented_messages"]) == (3, 4)
     assert work["encoded_bytes"] < 400
-
-
-@pytest.mark.parametrize("framework", FRAMEWORKS)
-def test_a_plain_turn_through_an_adapter_renders_nothing(framework):
-    adapter, agent = FRAMEWORKS[framework]
-    rendered = []
-    fit = adapter(
-        ContextManager(models.qwen(), budget=10**5),
-        on_prompt=lambda _: rendered.append(_core.work()["rendered_messages"]),
-    )
-
-    async def main(url):
-        async with agent("chat", url, fit) as ask:
-            history = ()
-            for turn in range(16):
-                history = await ask(f"Question {turn}.", history)
-
-    with Provider(0) as provider:
-        asyncio.run(main(provider.url))
-    assert rendered[-1] == rendered[-4]

@@ -11,7 +11,7 @@ import pytest
 from frameworks import FRAMEWORKS, INSTRUCTIONS, MODELS
 from provider import CHECKS, TOPIC, Provider, check_loop, newest, words
 
-from ctxmode import BudgetError, ContextManager, Slot
+from ctxmode import BudgetError, ContextManager, Slot, _core
 
 each_framework = pytest.mark.parametrize("framework", FRAMEWORKS)
 
@@ -160,3 +160,23 @@ def test_optional_packages_are_not_loaded():
     loaded = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stdout.split()
     assert "ctxmode" in loaded
     assert not {"agents", "anthropic", "langchain", "langchain_core", "openai", "pydantic", "pydantic_ai"} & {*loaded}
+
+
+@each_framework
+def test_a_plain_turn_through_an_adapter_renders_nothing(framework):
+    adapter, agent = FRAMEWORKS[framework]
+    rendered = []
+    fit = adapter(
+        ContextManager(models.qwen(), budget=10**5),
+        on_prompt=lambda _: rendered.append(_core.work()["rendered_messages"]),
+    )
+
+    async def main(url):
+        async with agent("chat", url, fit) as ask:
+            history = ()
+            for turn in range(16):
+                history = await ask(f"Question {turn}.", history)
+
+    with Provider(0) as provider:
+        asyncio.run(main(provider.url))
+    assert rendered[-1] == rendered[-4]

@@ -60,7 +60,8 @@ def test_a_turn_does_not_look_at_every_slot(mode):
         assert session.prompt().epoch > 2
         assert session.slots["k50"] == "v750"
         assert "note.k0: v0" in session.prompt().messages[0]["content"]
-        return work["listed_slots"]
+        # One checkpoint falls in these turns, and has every key.
+        return work["listed_slots"] - 3 * keys
 
     assert 0 < listed(3000) == listed(300)
 

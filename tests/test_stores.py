@@ -1,7 +1,6 @@
 """Every store keeps the contract, on its sync and its async client, and fails in a way that callers can handle."""
 
 import asyncio
-import gc
 import multiprocessing
 import pickle
 import subprocess
@@ -9,9 +8,9 @@ import sys
 import threading
 import time
 import traceback
-import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
+from functools import partial
 from types import SimpleNamespace
 
 import pytest
@@ -130,19 +129,15 @@ def test_a_full_memory_store_refuses_the_write_and_keeps_every_log(key):
 
 def test_memory_holds_shared_settings_once_and_frees_what_expires(key):
     store, settings = open_store("memory://?max_bytes=10000000"), b"s" * 100_000
-    tracemalloc.start()
-    try:
-        for n in range(5000):
-            store.append(key._replace(session=str(n)), b"id", 0, [settings, b"m" * 100], 60)
-        assert tracemalloc.get_traced_memory()[0] < 5000 * 1000
-        for each in store.keys(key.namespace):
-            store.read(each, b"id", 2, 0.05)
-        time.sleep(0.06)
-        store.read(key, None, 0)
-        gc.collect()
-        assert tracemalloc.get_traced_memory()[0] < 20_000
-    finally:
-        tracemalloc.stop()
+    for n in range(5000):
+        store.append(key._replace(session=str(n)), b"id", 0, [settings, b"m" * 100], 60)
+    large = partial(store.append, key, b"id", 0, [b"l" * 9_990_000], 60)
+    with pytest.raises(StoreError):
+        large()
+    for each in store.keys(key.namespace):
+        store.read(each, b"id", 2, 0.05)
+    time.sleep(0.06)
+    assert large() is None
 
 
 @on(*SHARED)

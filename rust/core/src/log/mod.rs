@@ -33,11 +33,12 @@ use stored::{Stored, Written};
 
 /// The format that this release writes.
 pub const FORMAT: u8 = 2;
-/// MessagePack's markers for arrays of two, three and four items, and for a 32-bit number.
-const CHECKPOINT: u8 = 0x92;
+/// MessagePack's markers for an array of three items, for one of four, and for a 32-bit number.
 const VERSIONED: u8 = 0x93;
 const EVENTS: u8 = 0x94;
 const U32: u8 = 0xce;
+/// How a checkpoint in the log begins: as a record of events with no time or nonce, whose one event is "checkpoint".
+const CHECKPOINT: &[u8] = b"\x94\0\0\x91\x81\xaacheckpoint";
 
 /// When a record was made, and a random number by which its writer recognises it after a lost reply.
 #[derive(Clone, Copy, Default)]
@@ -121,14 +122,14 @@ impl Checkpoint {
 
     /// The checkpoint as a record of the log.
     pub fn as_record(&self) -> Result<Vec<u8>> {
-        let mut record = [&[CHECKPOINT], &self.write()?[..]].concat();
+        let mut record = [CHECKPOINT, &self.write()?].concat();
         record.extend(checksum(&record));
         Ok(record)
     }
 
     /// What `read` takes, if the record is a checkpoint.
     pub fn in_record(record: &[u8]) -> Option<&[u8]> {
-        record.strip_prefix(&[CHECKPOINT])?.split_last_chunk::<5>().map(|(checkpoint, _)| checkpoint)
+        record.strip_prefix(CHECKPOINT)?.split_last_chunk::<5>().map(|(checkpoint, _)| checkpoint)
     }
 
     /// Returns nothing for a checkpoint that another release wrote in a form of its own.
@@ -176,7 +177,7 @@ pub fn stored_settings(records: &[&[u8]]) -> Result<StoredSettings> {
 }
 
 pub fn is_settings(record: &[u8]) -> bool {
-    !matches!(record.first(), Some(&(EVENTS | CHECKPOINT)))
+    record.first() != Some(&EVENTS)
 }
 
 fn settings(bytes: &[u8]) -> Result<StoredSettings> {

@@ -114,7 +114,9 @@ fuzz_target!(|input: (Option<u8>, Vec<Damage>)| {
 
 fn look(context: &Context) {
     if let Ok(Some(prompt)) = context.prompt() {
-        drop((prompt.token_ranges(), prompt.account(), prompt.missing(), prompt.layers()));
+        drop((prompt.token_ranges(), prompt.account(), prompt.layers()));
+        // A checkpoint may claim billions of evicted messages, and this lists each one.
+        drop((context.length() < 1 << 16).then(|| prompt.missing()));
     }
     context.count_commit();
     drop((context.slot_history("color"), context.result_page("result-2", 3)));
