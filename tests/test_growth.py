@@ -60,10 +60,10 @@ def test_a_turn_does_not_look_at_every_slot(mode):
         assert session.prompt().epoch > 2
         assert session.slots["k50"] == "v750"
         assert "note.k0: v0" in session.prompt().messages[0]["content"]
-        # One checkpoint falls in these turns, and has every key.
-        return work["listed_slots"] - 3 * keys
+        return work["listed_slots"]
 
-    assert 0 < listed(3000) == listed(300)
+    # A checkpoint has every key, and one may fall in these turns.
+    assert listed(3000) - listed(300) in (0, 3 * 3000)
 
 
 @pytest.fixture(params=["memory", "sqlite"])
