@@ -12,7 +12,7 @@ from concurrent.futures import ThreadPoolExecutor
 import models
 import numpy as np
 import pytest
-from chat import assistant, play, requests, rounds, system, tool_rounds, user
+from chat import assistant, play, requests, rounds, said, system, tool_rounds, user
 from counting import counted, traced
 
 from ctxmode import ContextManager, NotFoundError, Rule
@@ -64,6 +64,35 @@ def test_a_turn_does_not_look_at_every_slot(mode):
 
     # A checkpoint has every key, and one may fall in these turns.
     assert listed(3000) - listed(300) in (0, 3 * 3000)
+
+
+def test_many_newer_keys_of_a_lower_priority_do_not_hide_an_old_one():
+    session = ContextManager(budget=2000, rules=[Rule("*")]).session()
+    session.slots.update({"order_id": "A123", "constraint.diet": "no nuts"})
+    list(play(session, rounds(2)))
+    for number in range(300):
+        session.slots.set(f"guess{number}", "maybe", "pending")
+    assert "order_id: A123" in said([*play(session, rounds(1))][-1])
+    session.slots.update({f"k{number}": "v" for number in range(300)})
+    assert "no nuts" in said([*play(session, rounds(1))][-1])
+
+
+def test_a_worker_that_only_adds_encodes_no_prompt(tmp_path):
+    settings = {"budget": 10**6, "store": f"sqlite:///{tmp_path}/db?synchronous=normal"}
+    with ContextManager(models.qwen(), **settings) as serving, ContextManager(models.qwen(), **settings) as adding:
+        serving.session("u", "s").add(*rounds(800)[:-1])
+        serving.session("u", "s").prompt()
+        with counted() as work:
+            adding.session("u", "s").add(assistant("Yes."))
+    assert work["encoded_bytes"] < 100
+
+
+def test_a_long_async_session_in_memory_needs_no_asyncio():
+    manager = ContextManager(budget=1000, mode="persistent", cache_sessions=0)
+    manager.session("u", "s").add(*rounds(1500)[:-1])
+    with pytest.raises(StopIteration) as done:
+        manager.async_session("u", "s").prompt().send(None)
+    assert done.value.value.dropped["evicted"] > 2000
 
 
 @pytest.fixture(params=["memory", "sqlite"])

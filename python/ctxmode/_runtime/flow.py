@@ -18,11 +18,18 @@ class Slow(partial[Any]):
 
 
 def _awaitable(call: Callable[[], Any]) -> Any:
-    if not isinstance(call, Slow):
-        return call()
+    return _off_loop(call) if isinstance(call, Slow) else call()
+
+
+async def _off_loop(call: Slow) -> Any:
     import asyncio
 
-    return asyncio.to_thread(call)
+    try:
+        asyncio.get_running_loop()
+    except RuntimeError:
+        # Sessions in memory wait for nothing, so they also run under other event loops, such as Trio's.
+        return call()
+    return await asyncio.to_thread(call)
 
 
 def run(flow: Flow[T]) -> T:

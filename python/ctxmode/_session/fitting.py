@@ -119,8 +119,9 @@ def _search(
             past = yield from _past(log, history)
             if (yield from log.copy_to(branch._log, past)):
                 # A client that regenerates once will do so again, and the branch need not read its log for that.
-                head = branch._log.head
-                branch._log.cached.past = Past(past.records[: head.context.position], head)
+                records, (_, context) = past
+                head = Head(branch._log.head.log_id, context.fork())
+                branch._log.cached.past = Past(records[: context.position], head)
             session = branch
 
 

@@ -110,7 +110,7 @@ class _Flows:
         if hooks := self._service.hooks:
             served, is_new, head = yield from hooks.serve(self._log, asked)
         else:
-            (served, is_new, _), head = yield from self._log.update(lambda draft: draft.serve(asked))
+            (served, is_new, _), head = yield from self._log.update(lambda draft: draft.serve(asked), serves=True)
         prompt = self._service.prompt(self._log.key, self._mode, served, is_new, head.log_id[: ids.ID_BYTES])
         return prompt, prompt._place()
 

@@ -90,17 +90,18 @@ class Log:
         copy.head = self.head
         return copy
 
-    def update(self, change: Change[T], anew: bool = False) -> Flow[tuple[T, Head]]:
+    def update(self, change: Change[T], anew: bool = False, serves: bool = False) -> Flow[tuple[T, Head]]:
         """Commits a change, and returns its result and the new head. The change is run again after each conflict.
 
-        Pass `anew` if the change empties the session, so that it inherits lasting slots as a new session does.
+        Pass `anew` if the change empties the session, so that it inherits lasting slots as a new session does. Pass
+        `serves` if it makes a prompt, so that async code prepares for that on a thread.
         """
         cached, lasting = self.cached, self.lasting
         while True:
             head = cached.head
             log_id, context = head
             position = context.position
-            if context.is_cold:
+            if serves and context.is_cold:
                 # The change meets the same error, if it needs what failed.
                 with suppress(ContextError):
                     yield Slow(context.warm_up)

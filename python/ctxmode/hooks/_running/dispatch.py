@@ -73,11 +73,11 @@ class Dispatcher:
             return served, is_new, plans, head
 
         try:
-            (served, is_new, plans, before), head = yield from log.update(partial(change, True))
+            (served, is_new, plans, before), head = yield from log.update(partial(change, True), serves=True)
         except _UnreadyError as unready:
             if vectors and not (yield from vectors.wait(JobSession(log, unready.head))):
                 self._stats.count("embedder_late")
-            (served, is_new, plans, before), head = yield from log.update(partial(change, False))
+            (served, is_new, plans, before), head = yield from log.update(partial(change, False), serves=True)
         if summarizer is not None:
             for plan in plans:
                 source = JobSession(log, head)

@@ -4,6 +4,7 @@
 //! contain anything that could end its line.
 
 pub(super) const ENTITY: &str = "entity.";
+pub(super) const CONSTRAINT: &str = "constraint.";
 const MAX_CHARS: usize = 128;
 
 /// Validates a key and returns its full form. A key without a dot gets a prefix: `size` becomes `entity.size`.

@@ -5,6 +5,7 @@
 
 use std::cmp::Reverse;
 
+use super::key::CONSTRAINT;
 use super::{Change, Rules, Status, Table};
 
 /// The tokens of a key, a value and what parts them.
@@ -20,7 +21,7 @@ impl Table {
         }
         lines.sort_by_cached_key(|(_, entry, _)| {
             let weight = rules.decide(&entry.key).weight(turn.saturating_sub(entry.turn));
-            let binds = entry.key.starts_with("constraint.");
+            let binds = entry.key.starts_with(CONSTRAINT);
             // Once a key has an active value, its other entries matter little.
             let superseded = entry.status != Status::Active && self.find(&entry.key, Status::Active).is_some();
             Reverse((entry.status != Status::Pending, !superseded, weight, binds, entry.turn, Reverse(entry.status)))

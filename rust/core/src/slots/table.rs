@@ -9,7 +9,7 @@ use std::sync::Arc;
 
 use rpds::RedBlackTreeMapSync;
 
-use super::key::ENTITY;
+use super::key::{CONSTRAINT, ENTITY};
 use super::recency::Recency;
 use super::{Action, Change, End, Lifetime, Rules, Status, full_key};
 use crate::work::Work;
@@ -19,7 +19,7 @@ const MAX_VALUE_CHARS: usize = 1000;
 const MAX_REJECTED: usize = 16;
 /// For this many turns, an identifier outranks entities that are named after it. See `likely_entity`.
 const IDENTIFIER_TURNS: u32 = 5;
-/// "That one" is looked for among this many of each rule's newest keys.
+/// "That one" is looked for among this many of the newest keys in each list.
 const REFERABLE: usize = 256;
 
 /// A clone shares all that has not changed, so a change costs the logarithm of the number of keys.
@@ -61,7 +61,7 @@ impl Table {
             }
             // An unconfirmed mention of a known value does not change its status, and neither does a second rejection.
             (Status::Pending, Some(_)) | (Status::Negated, Some(Status::Negated | Status::Revoked)) => return Ok(None),
-            (Status::Negated, Some(Status::Active)) if key.starts_with("constraint.") => (value, Status::Revoked),
+            (Status::Negated, Some(Status::Active)) if key.starts_with(CONSTRAINT) => (value, Status::Revoked),
             (Status::Revoked, _) => match active.or_else(|| self.find(&key, Status::Pending)) {
                 Some(held) => (held.value.as_str(), status),
                 None => return Ok(None),
@@ -112,7 +112,9 @@ impl Table {
         // An entry written before the first turn ages as if it were written in that turn.
         let is_over = |lifetime, written: u32| matches!(lifetime, Lifetime::Turns(turns) if turn.saturating_sub(written.max(1)) >= turns);
         let keys = rules.lifetimes().filter(|&(_, lifetime)| is_over(lifetime, 0)).flat_map(|(rule, lifetime)| {
-            self.recency.under(rule).rev().take_while(move |&(written, _)| is_over(lifetime, written))
+            self.recency
+                .under(rule)
+                .flat_map(move |list| list.rev().take_while(move |&(written, _)| is_over(lifetime, written)))
         });
         let over = self.of_keys(keys).filter(|entry| is_over(rules.decide(&entry.key).lifetime, entry.turn));
         over.map(|entry| self.ending(entry, End::Lifetime, turn)).collect()
@@ -169,15 +171,15 @@ impl Table {
         self.keys.get(key).map_or(&[], Vec::as_slice)
     }
 
-    /// The entries that prompts may show, of each rule's `most` newest keys.
+    /// The entries that prompts may show, of the `most` newest keys in each list of `Recency`.
     pub(super) fn newest_shown(&self, rules: &Rules, most: usize) -> impl Iterator<Item = &Change> + use<'_> {
-        let newest = rules.lifetimes().flat_map(|(rule, _)| self.recency.under(rule).take(most));
+        let newest = rules.lifetimes().flat_map(|(rule, _)| self.recency.under(rule)).flat_map(|list| list.take(most));
         self.of_keys(newest).filter(|entry| !entry.archived)
     }
 
     fn with_lifetime(&self, rules: &Rules, lifetime: Lifetime) -> impl Iterator<Item = &Change> + use<'_> {
         let chosen = rules.lifetimes().filter(|&(_, own)| own == lifetime);
-        self.of_keys(chosen.flat_map(|(rule, _)| self.recency.under(rule)))
+        self.of_keys(chosen.flat_map(|(rule, _)| self.recency.under(rule)).flatten())
     }
 
     /// The entries of keys that `Recency` lists, in the order of `entries`.
