@@ -1,11 +1,12 @@
 //! Finds the names in a text that an agent cannot guess and may need again: paths, identifiers and references.
 
+const SHORTEST: usize = 5;
 /// A longer run is encoded data, or a path that nobody types again.
 const LONGEST: usize = 96;
 
 /// Each name with the byte at which it starts, in order and with repeats.
 pub fn names(text: &str) -> impl Iterator<Item = (usize, &str)> {
-    let is_part = |byte: &u8| byte.is_ascii_alphanumeric() || b"_/.-@".contains(byte);
+    let is_part = |byte: &u8| byte.is_ascii_alphanumeric() || matches!(byte, b'_' | b'/' | b'.' | b'-' | b'@');
     let (bytes, mut at) = (text.as_bytes(), 0);
     let runs = std::iter::from_fn(move || {
         let start = at + bytes[at..].iter().position(is_part)?;
@@ -13,7 +14,7 @@ pub fn names(text: &str) -> impl Iterator<Item = (usize, &str)> {
         // In JSON, the letter of an escape such as `\n` is no part of the word after it.
         Some((start + usize::from(start > 0 && bytes[start - 1] == b'\\' && b"ntr".contains(&bytes[start])), at))
     });
-    runs.filter_map(|(start, end)| {
+    runs.filter(|(start, end)| end - start >= SHORTEST).filter_map(|(start, end)| {
         let run = &text[start..end];
         let rest = run.trim_start_matches(['.', '-', '@']);
         let rest = if rest.len() < run.len() { rest.trim_start_matches('/') } else { rest };
@@ -28,7 +29,9 @@ pub fn names(text: &str) -> impl Iterator<Item = (usize, &str)> {
 
 fn is_name(word: &str) -> bool {
     let bytes = word.as_bytes();
-    if !(5..=LONGEST).contains(&bytes.len()) || word.starts_with("__") && word.ends_with("__") && !word.contains('.') {
+    if !(SHORTEST..=LONGEST).contains(&bytes.len())
+        || word.starts_with("__") && word.ends_with("__") && !word.contains('.')
+    {
         return false;
     }
     let (digits, has_letter) =

@@ -143,7 +143,8 @@ pub fn weighed_names(result: &str) -> Vec<(&str, u32)> {
         // The key of a JSON object is the tool's own vocabulary, and its value is what the agent asked for.
         // A bare number in a listing of files is a size.
         let is_size = || name.bytes().all(|byte| byte.is_ascii_digit()) && is_listing;
-        if after.starts_with("\":") || is_size() || NOT_THE_WORK.iter().any(|folder| name.contains(folder)) {
+        let is_inside = |folder: &&str| name.len() >= folder.len() && name.contains(folder);
+        if after.starts_with("\":") || is_size() || NOT_THE_WORK.iter().any(is_inside) {
             continue;
         }
         let is_defined = ["def ", "class ", "fn ", "function ", "func ", "struct ", "import ", "\""]
@@ -163,11 +164,12 @@ pub fn weighed_names(result: &str) -> Vec<(&str, u32)> {
 /// A name that `is_shown` elsewhere in the prompt is left out.
 pub fn gist(result: &str, is_shown: impl Fn(&str) -> bool) -> String {
     let Outcome { failed, line, .. } = Outcome::of(result, "");
-    let mut names = weighed_names(result);
-    names.retain(|(name, _)| !(is_shown(name) || failed && line.contains(name)));
-    names.sort_by_key(|&(_, weight)| std::cmp::Reverse(weight));
     // The gist of a short result must still be much shorter than it is.
-    let names: Vec<_> = names.iter().take(NAMES_SHOWN.min(result.len() / 400)).map(|(name, _)| *name).collect();
+    let most = NAMES_SHOWN.min(result.len() / 400);
+    let mut names = if most > 0 { weighed_names(result) } else { Vec::new() };
+    names.sort_by_key(|&(_, weight)| std::cmp::Reverse(weight));
+    let is_new = |name: &&str| !(is_shown(name) || failed && line.contains(name));
+    let names: Vec<_> = names.into_iter().map(|(name, _)| name).filter(is_new).take(most).collect();
     let failure = failed.then(|| format!("; it failed: {line}"));
     failure.into_iter().chain((!names.is_empty()).then(|| format!("; it names {}", names.join(", ")))).collect()
 }
