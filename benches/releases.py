@@ -20,28 +20,32 @@ from ctxmode import ContextManager
 PASSES = 3
 
 
-def agent_runs(data: str | None) -> list[Messages]:
-    """Runs of a coding agent. Without a data folder, one whose every result is the text of a whole dialogue."""
+def agent_run(data: str | None) -> Messages:
+    """A coding agent's runs, one after another, since few of them alone would compact.
+
+    Without a data folder it is a run whose every result is the text of a whole dialogue.
+    """
     if data:
-        return [run["messages"] for run in records(Path(data) / "agent_runs.jsonl")]
+        # A run opens with a system prompt and a task, and ends with a result, which the next task replaces.
+        runs = [run["messages"] for run in records(Path(data) / "agent_runs.jsonl")]
+        return [runs[0][0], *(message for run in runs for message in run[1:-1])]
     run = [{"role": "user", "content": "Find out what each customer wanted."}]
     for number, messages in zip(range(200), itertools.cycle(dialogues(None))):
         call = {"id": f"c{number}", "type": "function", "function": {"name": "read", "arguments": f'{{"n": {number}}}'}}
         result = {"role": "tool", "tool_call_id": call["id"], "content": json.dumps(messages, ensure_ascii=False)}
         run += [{"role": "assistant", "content": None, "tool_calls": [call]}, result]
-    return [run]
+    return run
 
 
 def agent_steps(data: str | None) -> list[tuple[float, bool]]:
-    """The microseconds of each prompt of the agent runs at a budget of 32,000, and whether it compacted."""
+    """The microseconds of each prompt of the agent's run at a budget of 32,000, and whether it compacted."""
     manager, steps = ContextManager(qwen(), budget=32_000), []
-    for run in agent_runs(data):
-        session = manager.session()
-        for message, following in itertools.pairwise(run):
-            session.add(message)
-            if following["role"] == "assistant":
-                before, spent = manager.stats()["compactions"], seconds(session.prompt)
-                steps.append((spent * 1e6, manager.stats()["compactions"] > before))
+    session = manager.session()
+    for message, following in itertools.pairwise(agent_run(data)):
+        session.add(message)
+        if following["role"] == "assistant":
+            before, spent = manager.stats()["compactions"], seconds(session.prompt)
+            steps.append((spent * 1e6, manager.stats()["compactions"] > before))
     return steps
 
 
@@ -61,7 +65,7 @@ def measure(data: str | None) -> dict[str, float]:
     return {
         "Mean turn over 2,000 rounds at 4,000": statistics.median(our_rounds(data, 2000).mean() for _ in range(5)),
         "A compaction in an agent run at 32,000": statistics.median(spent for spent, compacts in steps if compacts),
-        "Mean prompt in those runs": statistics.fmean(spent for spent, _ in steps),
+        "Mean prompt in that run": statistics.fmean(spent for spent, _ in steps),
         "`messages` at 107k": statistics.median(forms(data, "messages")),
         "`text` at 107k": statistics.median(forms(data, "text")),
     }

@@ -18,6 +18,8 @@ fn cost(model: Model, history: &[Message], new: &[Message]) -> Work {
         replayed_records: after.replayed_records - before.replayed_records,
         parsed_messages: after.parsed_messages - before.parsed_messages,
         written_messages: after.written_messages - before.written_messages,
+        listed_slots: after.listed_slots - before.listed_slots,
+        indexed_bytes: after.indexed_bytes - before.indexed_bytes,
     }
 }
 
