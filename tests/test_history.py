@@ -1,10 +1,16 @@
 """`sync`, `fork` and `reset`."""
 
+import itertools
+import random
+import re
+
 import pytest
-from chat import TOOLS, assistant, play, rounds, said, user
+from chat import TOOLS, assert_valid, assistant, calls, play, result, rounds, said, sentence, user
 from models import assert_exact, qwen
 
 from ctxmode import ContextManager, Slot, StoreError
+
+REF = r"ref_\d+_end"
 
 
 def test_sync_gives_the_prompts_that_add_gives():
@@ -36,6 +42,65 @@ def test_an_edit_leaves_no_trace_of_what_followed(turn):
     assert "order" not in session.slots
     assert session.prompt().epoch == before.epoch + 1
     assert_exact(qwen(), session.prompt())
+
+
+def looked_up(name, count):
+    """Steps whose results each have an identifier, which a mask would name."""
+    steps = [(f"{name}{n}", f"ref_{name}_{n}_end " + "word " * 500) for n in range(count)]
+    return [message for id, text in steps for message in (calls(id), result(id, text))]
+
+
+@pytest.mark.parametrize("kept", [0, 2, 5])
+@pytest.mark.parametrize("added", [0, 1, 4, 9])
+def test_going_back_among_masked_results_forgets_their_masks(kept, added):
+    session = ContextManager(qwen(), budget=4000).session()
+    history = [user("Look it all up."), *looked_up("old", 8)]
+    *_, before = play(session, history)
+    assert before.dropped["masked"] >= 5
+    assert not before.dropped["evicted"]
+
+    history = [*history[: 1 + 2 * kept], *looked_up("new", added)]
+    session.sync(history)
+    prompt = session.prompt()
+    assert not any(f"ref_old_{n}_end" in prompt.text for n in range(kept, 8))
+    assert prompt.messages[-1]["content"].startswith(history[-1]["content"])
+    assert_exact(qwen(), prompt)
+
+
+def test_a_request_in_the_place_of_an_edited_task_is_not_pinned():
+    session = ContextManager(qwen(), budget=4000).session()
+    opening = [user("Hello."), assistant("Hi.")]
+    list(play(session, [*opening, user("Look it all up."), *looked_up("old", 8)]))
+    session.sync([*opening, *rounds(8), user("Look again."), *looked_up("new", 60)])
+    assert session.prompt().dropped["evicted"]
+    assert rounds(8)[0] not in session.prompt().messages
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_no_prompt_has_a_word_of_a_message_that_was_taken_back(seed):
+    rng, numbers, history = random.Random(seed), itertools.count(), []
+    session = ContextManager(qwen(), budget=rng.choice([900, 2000, 4000]), slots=[Slot("ref", pattern=REF)]).session()
+
+    def text(*lengths):
+        opening = rng.choice(["", "Never use ", "Error: no such ", "What did I say about "])
+        return f"{opening}ref_{next(numbers)}_end {sentence(rng, rng.choice(lengths))}"
+
+    for _ in range(120):
+        if history and rng.random() < 0.12:
+            history = history[: -rng.randint(1, rng.choice([3, 12, 30]))]
+            session.sync(history)
+        if history and rng.random() < 0.7:
+            id = f"c{next(numbers)}"
+            new = [calls(id, content=text(3)), result(id, text(5, 150, 500))]
+        else:
+            new = [assistant(text(10))] * bool(history) + [user(text(3, 30))]
+        history += new
+        session.add(*new)
+        if rng.random() < 0.8:
+            prompt = session.prompt()
+            assert set(re.findall(REF, prompt.text)) <= set(re.findall(REF, str(history)))
+            assert re.search(REF, new[-1]["content"])[0] in prompt.text
+            assert_valid(prompt.messages)
 
 
 def test_a_fork_is_independent():

@@ -10,6 +10,21 @@ use crate::slots::{End, Rules, Table};
 pub const EXTRACTOR: &str = "extractor";
 pub const HOOK: &str = "hook";
 
+impl Window {
+    /// Forgets what was chosen for the messages from `to` on, since others will take their places. No prompt shows this
+    /// window again, but the next compaction starts from it.
+    fn rewind(&mut self, to: usize) {
+        (self.kept, self.ends_turn) = (to, false);
+        self.task.retain(|&index| index < to);
+        self.whole.retain(|&index| index < to);
+        self.hidden.retain(|hidden| hidden.index < to);
+        // Results that were old are now the newest, so the masks are chosen anew.
+        if to <= self.masked {
+            (self.masked, self.masks) = (0, Vec::new());
+        }
+    }
+}
+
 impl State {
     pub(super) fn rewind(&mut self, rules: &Rules, to: usize) -> Result<()> {
         let history = self.history.clone();
@@ -56,6 +71,8 @@ impl State {
             self.stale = Some(Cause::Rewind);
             if to <= self.window.start {
                 (self.window, self.pinned) = (Arc::new(Window::default()), Arc::default());
+            } else {
+                Arc::make_mut(&mut self.window).rewind(to);
             }
         }
         Ok(())
