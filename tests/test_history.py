@@ -8,7 +8,7 @@ import pytest
 from chat import TOOLS, assert_valid, assistant, calls, play, result, rounds, said, sentence, user
 from models import assert_exact, qwen
 
-from ctxmode import ContextManager, Slot, StoreError
+from ctxmode import ContextManager, MessageError, Rule, Slot, StoreError
 
 REF = r"ref_\d+_end"
 
@@ -101,6 +101,39 @@ def test_no_prompt_has_a_word_of_a_message_that_was_taken_back(seed):
             assert set(re.findall(REF, prompt.text)) <= set(re.findall(REF, str(history)))
             assert re.search(REF, new[-1]["content"])[0] in prompt.text
             assert_valid(prompt.messages)
+
+
+@pytest.mark.parametrize("first", ["Order A111", "Hello"])
+@pytest.mark.parametrize("end", [lambda slots: slots.end_task(), lambda slots: slots.pop("task.order")])
+def test_a_slot_that_the_application_ended_stays_so_after_an_edit(first, end):
+    edited, unedited = (ContextManager(slots=[Slot("task.order", pattern=r"A\d+")]).session() for _ in range(2))
+    kept = [user(first), assistant("Yes.")]
+    edited.add(*kept, user("No, order A2777"))
+    end(edited.slots)
+    edited.sync([*kept, user("Go on.")])
+    unedited.add(*kept)
+    if "task.order" in unedited.slots:
+        end(unedited.slots)
+    unedited.add(user("Go on."))
+    assert "task.order" not in edited.slots
+    assert edited.prompt().messages == unedited.prompt().messages
+
+
+def test_a_slot_that_was_set_in_a_dropped_turn_ages_from_the_last_that_stays():
+    session, history = ContextManager(rules=[Rule("coupon", lifetime=3)]).session(), rounds(30)
+    session.add(*history)
+    session.slots["coupon"] = "X1"
+    session.sync(history[:2])
+    assert ["coupon" in session.slots for _ in play(session, rounds(3, seed=1))] == [True, True, False]
+
+
+def test_a_keyed_add_is_not_repeated_while_some_of_it_stays():
+    session, both = ContextManager().session(), [user("Hello"), assistant("Hi.")]
+    session.add(*both, idempotency_key="k")
+    session.sync(both[:1])
+    with pytest.raises(MessageError, match="idempotency_key"):
+        session.add(*both, idempotency_key="k")
+    assert session.messages() == both[:1]
 
 
 def test_a_fork_is_independent():

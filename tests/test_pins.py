@@ -242,3 +242,12 @@ def test_an_async_session_pins_and_unpins():
         assert CLAUSE not in shown(await session.prompt())
 
     asyncio.run(main())
+
+
+def test_a_result_whose_call_has_left_cannot_be_pinned():
+    session = ContextManager(budget=500).session()
+    session.add(user("Start the export."), calls("c1"), *rounds(40)[:-1])
+    session.prompt()
+    with pytest.raises(MessageError, match="call has left"):
+        session.add(result("c1"), pin=True)
+    assert session.messages()[-1]["role"] == "user"

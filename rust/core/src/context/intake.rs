@@ -8,7 +8,7 @@ use super::{Context, Draft};
 use crate::blocks::{defines_tools, is_plain, is_progress};
 use crate::canonical::same_message;
 use crate::compaction::{message_cost, pinned_error};
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::filters::{filtered, keep_fields, page, shorten};
 use crate::log::without_adapter_numbers;
 use crate::marks::{Mark, marks_of, may_have_marks};
@@ -39,6 +39,10 @@ impl Draft {
         (start..self.context.state.len()).try_for_each(|index| self.emit(Event::Pin(index)))?;
         // Refused now, while the session can still do without them.
         let (engine, state, preamble) = (&self.context.engine, &self.context.state, self.preamble()?);
+        if (start..).zip(state.history.since(start)?).any(|(index, entry)| !state.shows(index, entry)) {
+            let cause = "a result cannot be pinned once its call has left the prompt; pin its text as a user message";
+            return Err(Error::Message(cause.into()));
+        }
         let cost = |&index: &usize| Ok(message_cost(engine, state, state.entry(index)?, engine.settings.budget));
         let needed = preamble.tokens
             + state.pins.iter().filter(|&&index| index >= state.lead.len()).map(cost).sum::<Result<usize>>()?;

@@ -125,6 +125,21 @@ impl Table {
         self.with_lifetime(rules, Lifetime::Task).map(|entry| self.ending(entry, End::Task, turn)).collect()
     }
 
+    /// What a change that was made to another table does to this one, at `turn`. One that ends or withdraws what a key
+    /// held there does so to what it holds here.
+    pub fn redone(&self, change: &Change, turn: u32) -> Vec<Change> {
+        let active = self.find(&change.key, Status::Active);
+        let moved = Change { turn, old: active.map(|entry| entry.value.clone()), ..change.clone() };
+        match (change.end, change.status) {
+            (Some(end), _) => self.of(&change.key).iter().map(|entry| self.ending(entry, end, turn)).collect(),
+            (None, Status::Revoked) => {
+                let held = active.or_else(|| self.find(&change.key, Status::Pending));
+                held.map(|held| Change { value: held.value.clone(), ..moved }).into_iter().collect()
+            }
+            (None, _) => vec![moved],
+        }
+    }
+
     /// The entries that outlive the session, of these full keys or else of all, as changes to apply to the next
     /// session's empty table.
     pub fn lasting(&self, rules: &Rules, keys: Option<&BTreeSet<&str>>) -> Vec<Change> {

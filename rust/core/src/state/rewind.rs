@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::{Cause, State, TimedChange, Window};
+use super::{Cause, State, TimedChange, TrimmedList, Window};
 use crate::error::Result;
 use crate::slots::{End, Rules, Table};
 
@@ -42,7 +42,12 @@ impl State {
         self.followed = None;
         self.rewrites = self.rewrites.wrapping_add(1);
         Arc::make_mut(&mut self.pins).retain(|&pin| pin < to);
-        Arc::make_mut(&mut self.receipts).retain(|receipt| receipt.end <= to);
+        // While any message of a call stays, repeating the call must not add that one again.
+        Arc::make_mut(&mut self.receipts).retain_mut(|receipt| {
+            let stays = receipt.start < to || receipt.end <= to;
+            receipt.end = receipt.end.min(to);
+            stays
+        });
         Arc::make_mut(&mut self.extras).retain(|extra| extra.index < to);
         let before_cut = self.after_withdrawn.iter().filter(|range| range.start < to);
         self.after_withdrawn = before_cut.map(|range| range.start..range.end.min(to)).collect();
@@ -78,21 +83,28 @@ impl State {
         Ok(())
     }
 
-    /// What the application wrote stays. What was read from the dropped turns, or lapsed in them, is undone.
+    /// What was read from the dropped turns, or lapsed in them, is undone. What the application did in them is done
+    /// again in the last turn that stays.
     fn rewind_slots(&mut self, rules: &Rules) -> Result<()> {
-        let stays = |logged: &&TimedChange| {
-            let change = &logged.change;
-            let derived = [EXTRACTOR, HOOK].contains(&change.writer.as_str()) || change.end == Some(End::Lifetime);
-            change.turn <= self.turn || !derived
-        };
-        let journal = self.journal.since(0)?;
-        if journal.iter().all(|logged| stays(&logged)) {
+        let (before, told) = (self.journal.clone(), self.changes_told);
+        let before = before.since(0)?;
+        if before.iter().all(|logged| logged.change.turn <= self.turn) {
             return Ok(());
         }
-        self.changes_told = journal.iter().take(self.changes_told).filter(stays).count();
-        self.slots = Table::default();
-        journal.iter().filter(stays).for_each(|logged| self.slots.apply(rules, &logged.change));
-        self.journal = journal.iter().filter(stays).cloned().collect();
+        (self.slots, self.journal, self.changes_told) = (Table::default(), TrimmedList::default(), 0);
+        for (place, TimedChange { change, millis }) in before.iter().enumerate() {
+            let is_derived = [EXTRACTOR, HOOK].contains(&change.writer.as_str()) || change.end == Some(End::Lifetime);
+            let changes = match () {
+                () if change.turn <= self.turn => vec![change.clone()],
+                () if is_derived => Vec::new(),
+                () => self.slots.redone(change, self.turn),
+            };
+            self.changes_told += if place < told { changes.len() } else { 0 };
+            for change in changes {
+                self.slots.apply(rules, &change);
+                self.journal.push(TimedChange { change, millis: *millis });
+            }
+        }
         Ok(())
     }
 }
