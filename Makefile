@@ -97,14 +97,20 @@ $(PEERS)/litellm/bin/litellm $(PEERS)/headroom/bin/headroom: | .venv/created
 soak: .venv/built .venv/group-test
 	$(BIN)/python -m benches.soak $(if $(TURNS),--turns $(TURNS)) $(if $(PLANT),--plant $(PLANT))
 
-# Each target runs for SECONDS. AddressSanitizer needs RUSTC_BOOTSTRAP on a stable toolchain.
+# Each target runs for SECONDS. AddressSanitizer needs RUSTC_BOOTSTRAP on a stable toolchain, and SANITIZER=none is quicker.
 SECONDS ?= 300
+SANITIZER ?= address
+FUZZ := cargo fuzz run --fuzz-dir rust/fuzz --sanitizer $(SANITIZER) --codegen-units 16
+FUZZ_LIMITS := -max_total_time=$(SECONDS) -timeout=10
 fuzz: export RUSTC_BOOTSTRAP := 1
+# Optimizing instrumented code across crates would take minutes for each target.
+fuzz: export CARGO_PROFILE_RELEASE_LTO := off
 fuzz: .venv/created
 	test -x $(BIN)/cargo-fuzz || cargo install --quiet --locked --root .venv cargo-fuzz
-	cargo fuzz run --fuzz-dir rust/fuzz intake -- -max_total_time=$(SECONDS) -timeout=10 -len_control=0
-	cargo fuzz run --fuzz-dir rust/fuzz log -- -max_total_time=$(SECONDS) -timeout=10 -max_len=48
-	cargo fuzz run --fuzz-dir rust/fuzz request -- -max_total_time=$(SECONDS) -timeout=10 -len_control=0
+	$(FUZZ) intake -- $(FUZZ_LIMITS) -len_control=0
+	$(FUZZ) log -- $(FUZZ_LIMITS) -max_len=48
+	$(FUZZ) reply -- $(FUZZ_LIMITS) -max_len=256
+	$(FUZZ) request -- $(FUZZ_LIMITS) -len_control=0
 
 # Checks the crate that has the unsafe code, under several thread schedules. It needs rustup.
 miri:

@@ -7,10 +7,11 @@ use ctxmode_core::{Model, Result};
 use serde_json::json;
 
 pub const BUDGET: usize = 500;
+pub const TINY_MODEL: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../core/tests/tiny-model");
 
 /// One that counts exactly, and one for a hosted model that signs its reasoning.
 pub static ENGINES: LazyLock<[Arc<Engine>; 2]> = LazyLock::new(|| {
-    let local = Model::from_folder(concat!(env!("CARGO_MANIFEST_DIR"), "/../core/tests/tiny-model"));
+    let local = Model::from_folder(TINY_MODEL);
     [local, Model::hosted("claude-sonnet-4-5")].map(|model| engine(model.unwrap()))
 });
 

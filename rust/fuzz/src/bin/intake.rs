@@ -101,6 +101,8 @@ fuzz_target!(|input: (bool, Vec<Call>)| {
                     .update(|next| next.serve(&Serving { documents: Some(&documents), ..Serving::default() }).map(drop))
             }
             Call::Prompt => session.update(|next| next.serve(&Serving::default()).map(drop)),
+            // The hosted model has no ids.
+            Call::Sampled(..) if input.0 => Ok(()),
             Call::Sampled(continues, ids) => {
                 let ids: Vec<_> = ids.iter().map(|&id| u32::from(id % 260)).collect();
                 session.update(|next| next.serve(&Serving { continues: *continues, ..Serving::default() })).and_then(
