@@ -133,7 +133,12 @@ fuzz_target!(|input: (bool, Vec<Call>)| {
             }
             Call::Reset => session.update(internal::Draft::reset),
         };
-        assert!(matches!(done, Ok(()) | Err(Error::Message(_) | Error::Budget { .. } | Error::Slot(_))), "{done:?}");
+        match done {
+            Ok(()) | Err(Error::Message(_) | Error::Budget { .. } | Error::Slot(_)) => {}
+            // The tiny model's template writes no reasoning, so it cannot leave any open.
+            Err(Error::Template(_)) if matches!(call, Call::Sampled(true, _)) => {}
+            Err(error) => panic!("{error:?}"),
+        }
         if let Some(prompt) = session.context.prompt().unwrap() {
             check(&prompt, before.as_ref());
         }
