@@ -78,7 +78,7 @@ def test_many_users_threads_and_hooks_never_cross(store_url, namespace):
                 session.add(user(mark), calls(f"c{step}"), result(f"c{step}", f"{mark} {sentence(rng, 200)}"))
             session.add(assistant(sentence(rng, 25)), user(f"What about {mark}? {sentence(rng, 25)}"))
             prompt = session.prompt()
-            assert marks((said(prompt), dict(session.slots))) <= {mark}
+            assert marks((said(prompt), session.slots.to_dict())) <= {mark}
             prompts += mark in said(prompt)
             for handle in re.findall(r"result-\d+", said(prompt)):
                 try:
