@@ -15,6 +15,7 @@ from spies import at_call, texts
 
 from ctxmode import ContextManager
 from ctxmode.stores import Key, open_store
+from ctxmode.stores._redis_index import Index
 
 ID, NAME = bytes(8), quote(USER, safe="")
 
@@ -119,3 +120,20 @@ def test_a_cluster_lists_every_log_wherever_another_worker_cuts_in(server, monke
             assert (key in one.keys(namespace, None, 120)) == (0 < left <= 120_000), step
             assert one.keys(namespace, key.user) == [key] * (left > 0), step
     assert step > 1
+
+
+def test_a_scan_does_not_list_a_log_again_that_is_deleted_meanwhile(redis, monkeypatch):
+    key, settle = Key("default", "ann", "s"), Index._settle
+    with closing(open_store(redis.url)) as scanning, closing(open_store(redis.url)) as deleting:
+        deleting.append(key, ID, 0, [b"record"], 60)
+
+        def settle_after_the_deletion(*arguments):
+            monkeypatch.setattr(Index, "_settle", settle)
+            assert deleting.delete(key)
+            return settle(*arguments)
+
+        monkeypatch.setattr(Index, "_settle", settle_after_the_deletion)
+        assert scanning.keys("default", "bob") == []
+    assert not entries(redis)
+    # Nor does it take that log for one of release 1's, and scan again later.
+    assert redis.call("TTL", "ctxmode:{default:}scanned") == -1

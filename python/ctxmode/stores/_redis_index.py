@@ -48,14 +48,15 @@ return {now,found,times,r('EXISTS',scanned)}"""
 _NAMED = f"{_OPEN}local found=r('ZRANGEBYLEX',names,ARGV[1],ARGV[2])\n{_FOUND}"
 # ARGV: a time from now, and the most entries to return or -1.
 _DUE = f"{_OPEN}local found=r('ZRANGEBYSCORE',due,0,now+ARGV[1],'LIMIT',0,ARGV[2])\n{_FOUND}"
-# ARGV: for each entry its name, its time as it was read, and its new time, where 0 is no entry. Returns how many it
-# added. Removal comes first here and below: a full Redis finishes a script whose first write frees memory, so users can
-# still be deleted from it.
-_SETTLE = f"""{_OPEN}local added=0
+# ARGV: for each entry its name, its time as it was read, and its new time, where 0 is no entry. Returns the names that
+# it added. Removal comes first here and below: a full Redis finishes a script whose first write frees memory, so users
+# can still be deleted from it.
+_SETTLE = f"""{_OPEN}local added={{}}
 for i=1,#ARGV,3 do local name=ARGV[i]
 if time_of(name)==tonumber(ARGV[i+1]) then
 r('ZREM',due,name) local was=r('ZREM',names,name)
-if ARGV[i+2]~='0' then r('ZADD',due,ARGV[i+2],name) r('ZADD',names,0,name) added=added+1-was end
+if ARGV[i+2]~='0' then r('ZADD',due,ARGV[i+2],name) r('ZADD',names,0,name)
+if was==0 then added[#added+1]=name end end
 end end return added"""
 # ARGV: the options of SET.
 _SCANNED = f"{_OPEN}r('DEL',scanned) r('SET',scanned,1,unpack(ARGV))"
@@ -110,28 +111,34 @@ class Index:
         keys = yield from self._client.scan(f"{PREFIX}{self._namespace}:*")
         names = [key[len(PREFIX) :] for key in keys]
         _, added = yield from self._check(Entries(now, names, [0] * len(names), False))
-        yield from self._run(_SCANNED, *(("EX", _SCAN_AGAIN_SECONDS) if added else ()))
+        # A log that was deleted just after it was looked at has no entry either, and has now been given one again.
+        lives, _ = yield from self._check(Entries(now, list(added), list(added.values()), False))
+        has_found = any(left != _GONE for left in lives)
+        yield from self._run(_SCANNED, *(("EX", _SCAN_AGAIN_SECONDS) if has_found else ()))
 
     def _entries(self, script: str, *args: str | int) -> Steps[Entries]:
         return Entries(*(yield from self._run(script, *args)))
 
-    def _check(self, entries: Entries) -> Steps[tuple[list[int], int]]:
-        """Settles entries by their logs. Returns the milliseconds that each log has left, and how many were added."""
-        lives, added = [], 0
+    def _check(self, entries: Entries) -> Steps[tuple[list[int], dict[bytes, int]]]:
+        """Settles entries by their logs. Returns the milliseconds that each log has left, and the new entries."""
+        lives: list[int] = []
+        added: dict[bytes, int] = {}
         for start in range(0, len(entries.names), _BATCH):
             names, times = entries.names[start : start + _BATCH], entries.times[start : start + _BATCH]
             left = yield from self._client.in_any_order([("PTTL", PREFIX.encode() + name) for name in names])
-            added += yield from self._settle(entries._replace(names=names, times=times), left)
+            added |= yield from self._settle(entries._replace(names=names, times=times), left)
             lives += left
         return lives, added
 
-    def _settle(self, entries: Entries, lives: Sequence[int]) -> Steps[int]:
+    def _settle(self, entries: Entries, lives: Sequence[int]) -> Steps[dict[bytes, int]]:
+        """Returns the time of each entry that it added."""
         args: list[bytes | int] = []
+        times: dict[bytes, int] = {}
         for name, time, left in zip(entries.names, entries.times, lives, strict=True):
             # PTTL may have rounded up.
-            expires = entries.now + _micros(None if left == _NEVER else (left - 1) / 1000)
-            args += name, time, 0 if left == _GONE else expires
-        return int((yield from self._run(_SETTLE, *args)))
+            times[name] = entries.now + _micros(None if left == _NEVER else (left - 1) / 1000)
+            args += name, time, 0 if left == _GONE else times[name]
+        return {name: times[name] for name in (yield from self._run(_SETTLE, *args))}
 
     def _run(self, script: str, *args: bytes | str | int) -> Steps[Any]:
         return (yield from self._client.in_order(self._script(script, *args)))[0]
