@@ -12,10 +12,10 @@ from concurrent.futures import ThreadPoolExecutor
 import models
 import numpy as np
 import pytest
-from chat import assistant, play, requests, rounds, said, system, tool_rounds, user
+from chat import assistant, play, requests, result, rounds, said, system, tool_rounds, user
 from counting import counted, traced
 
-from ctxmode import ContextManager, NotFoundError, Rule
+from ctxmode import ContextManager, MessageError, NotFoundError, Rule
 
 
 def test_no_short_turn_pays_for_a_long_paste():
@@ -46,6 +46,27 @@ def test_the_first_compaction_finds_recalls_index_ready():
         indexed.append(work["indexed_bytes"])
     assert indexed[10] == 0
     assert max(indexed) < 1000 < sum(indexed) / 10
+
+
+@pytest.mark.parametrize("mode", ["session", "stateless"])
+@pytest.mark.parametrize("count", [100, 150, 200, 300, 450, 900])
+def test_a_cold_history_of_any_length_is_indexed_about_once(count, mode):
+    history = rounds(count)[:-1]
+    with counted() as work:
+        ContextManager(models.qwen(), budget=4000).fit(history, mode=mode)
+    assert work["indexed_bytes"] <= 2 * sum(len(message["content"].encode()) for message in history)
+
+
+def test_turns_after_a_refused_history_do_not_each_build_an_index():
+    manager, history = ContextManager(budget=1000), rounds(400)
+    manager.fit(history[:199])
+    with pytest.raises(MessageError):
+        manager.fit([*history, result("unknown")])
+    manager.fit(history[:201])
+    with counted() as work:
+        for end in range(203, 243, 2):
+            manager.fit(history[:end])
+    assert 0 < work["indexed_bytes"] < 4000
 
 
 @pytest.mark.parametrize("mode", ["session", "persistent"])

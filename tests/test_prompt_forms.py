@@ -66,3 +66,17 @@ def test_a_stateless_sync_gives_the_prompts_of_a_session_that_saw_every_turn():
         session = manager.session(mode="stateless")
         session.sync(history)
         assert session.prompt().text == expected.text
+
+
+# Dashes have few tokens, so a sample of the text makes the history seem smaller than it is.
+@pytest.mark.parametrize("task", ["Do it.", "-" * 20_000], ids=["plain", "dashes"])
+@pytest.mark.parametrize("is_inline", [False, True])
+def test_a_cold_history_compacts_where_reasoning_filled_a_prompt_that_is_small_again(is_inline, task):
+    thought = "Let me think about this. " * 20
+    reasoning = {"content": f"<think>{thought}</think>"} if is_inline else {"reasoning_content": thought}
+    loop = [message for step in range(12) for message in (calls(f"c{step}", **reasoning), result(f"c{step}"))]
+    history = [user(task), *loop, assistant("Done."), *rounds(2), user("Thanks.")]
+    manager = ContextManager(qwen(), chat_template=template("qwen3"), budget=1400)
+    *_, live = play(manager.session(), history)
+    assert live.epoch
+    assert manager.fit(history, mode="stateless").text == live.text

@@ -11,6 +11,7 @@
 //! Whatever the window, its oldest images give way if it has more than the provider takes (`images`).
 
 mod candidates;
+mod guesses;
 mod images;
 mod masks;
 mod memory;
@@ -31,8 +32,9 @@ use crate::settings::{Limits, Strategy};
 use crate::state::{Cause, Entry, Event, State, Window};
 use candidates::{Boundaries, Candidates};
 pub use candidates::{has_too_many_rounds, is_flooded, message_cost};
+pub use guesses::{likely_to_fit, turn_bytes, typical_turn};
 pub use pins::{Pins, pinned_error};
-pub use shares::{Occasion, turn_bytes, typical_turn};
+pub use shares::Occasion;
 
 pub struct Compactor<'a> {
     engine: &'a Engine,

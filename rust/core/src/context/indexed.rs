@@ -1,7 +1,7 @@
 //! Recall's index of a history, which the contexts of one session share.
 //!
-//! A draft may index messages and then lose its race to another worker, whose messages take their places. So the index
-//! remembers its newest message, and begins again for a history that does not have that very one.
+//! A draft may index messages and then be dropped, and other messages may take their places. So the index remembers its
+//! newest message, and begins again for a history that does not have that very one.
 
 use std::sync::Arc;
 
@@ -35,11 +35,9 @@ impl Indexed {
         self.index.len()
     }
 
-    /// The index of the first `end` messages of `state`. It must not cover more than that already.
+    /// The index of the first `end` messages of `state`.
     pub fn up_to(&mut self, state: &State, end: usize) -> Result<&mut Index> {
-        if let Some((place, newest)) = &self.newest
-            && !state.history.get(*place)?.message.is_clone_of(newest)
-        {
+        if !self.leads_to(state, end)? {
             *self = Self::default();
         }
         let news = (self.len()..end).zip(state.history.range(self.len()..end)?);
@@ -54,6 +52,15 @@ impl Indexed {
             self.newest = Some((place, entry.message.clone()));
         }
         Ok(&mut self.index)
+    }
+
+    /// Whether all that it covers is among the first `end` messages of `state`.
+    fn leads_to(&self, state: &State, end: usize) -> Result<bool> {
+        match &self.newest {
+            _ if self.len() > end => Ok(false),
+            Some((place, newest)) => Ok(state.history.get(*place)?.message.is_clone_of(newest)),
+            None => Ok(true),
+        }
     }
 }
 

@@ -119,8 +119,8 @@ impl Context {
         let (first, query) = self.query(target)?;
         let (room, is_wide) = self.allowance(query.intent, room, limits)?;
 
-        // Another thread may hold the shared index, or have taken it past this context.
-        let (mut shared, mut own) = (self.index.try_lock().filter(|index| index.len() <= first), Indexed::default());
+        // Another thread may hold the shared index.
+        let (mut shared, mut own) = (self.index.try_lock(), Indexed::default());
         let index = shared.as_deref_mut().unwrap_or(&mut own).up_to(state, first)?;
         let is_gone = |message: usize| match message < state.start() {
             true => message >= state.lead.len() && state.window.pinned.binary_search(&message).is_err(),

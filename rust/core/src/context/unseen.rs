@@ -4,12 +4,10 @@
 //! has never seen a conversation the same prompt as one that saw every turn, so the engine's cache still holds.
 
 use super::{Draft, Serving};
+use crate::compaction::likely_to_fit;
 use crate::error::{Error, Result};
 use crate::message::{Message, Role};
 use crate::state::{Cause, Event};
-
-/// With more bytes than this for each token of the budget, messages are not expected to fit.
-const MOST_BYTES_A_TOKEN: usize = 8;
 
 impl Draft {
     /// Adds messages that are already cleaned and redacted. `first` is the place of the first one, for an error.
@@ -20,21 +18,22 @@ impl Draft {
                 draft.add_filtered(messages[place].clone(), false).map_err(|error| error.in_message(first + place))
             })
         };
-        // If the last of the requests needs no compaction and no note, neither did the others.
-        if let [_, .., last] = requests[..]
-            && self.may_hold(&messages[..last])
-        {
-            let mut trial = self.clone();
-            add(&mut trial, 0, last)?;
-            let events = trial.events.len();
-            trial.pass_request()?;
-            if matches!(trial.events[events..], [Event::Unseen]) {
-                *self = trial;
-                return add(self, last, messages.len());
+        // If a request needs no compaction and no note, neither did the smaller ones before it.
+        let (mut start, mut passed) = (0, 0);
+        for peak in self.peaks(messages, &requests) {
+            let before = (self.context.clone(), self.events.len(), self.is_ahead);
+            add(self, start, requests[peak])?;
+            let events = self.events.len();
+            self.pass_request()?;
+            if !matches!(self.events[events..], [Event::Unseen]) {
+                (self.context, self.is_ahead) = (before.0, before.2);
+                self.events.truncate(before.1);
+                break;
             }
+            (start, passed) = (requests[peak], peak + 1);
         }
-        let (mut start, mut first_changed) = (0, None);
-        for end in requests {
+        let mut first_changed = None;
+        for &end in &requests[passed..] {
             add(self, start, end)?;
             let events = self.events.len();
             self.pass_request()?;
@@ -67,11 +66,22 @@ impl Draft {
         (0..messages.len()).filter(is_request).collect()
     }
 
-    /// Whether nothing has left the prompt yet, and these messages might fit into it too.
-    fn may_hold(&self, messages: &[Message]) -> bool {
-        let (budget, window) = (self.context.engine.settings.budget, &self.context.state.window);
-        let bytes: usize = messages.iter().map(|message| message.text().len()).sum();
-        window.kept == 0 && bytes <= budget.saturating_mul(MOST_BYTES_A_TOKEN)
+    /// Which of the `requests` have the largest prompts, among those that probably come before the first compaction.
+    ///
+    /// That is the last of them, and the last of each tool loop, whose reasoning a template may drop once it has ended.
+    fn peaks(&self, messages: &[Message], requests: &[usize]) -> Vec<usize> {
+        let context = &self.context;
+        let is_tried = requests.len() > 1 && context.state.window.kept == 0;
+        let Some(preamble) = is_tried.then(|| self.preamble().ok()).flatten() else { return Vec::new() };
+        // A guess that is too high wastes a compaction, and one that is too low only a few turns.
+        let room = preamble.limits.high.saturating_sub(context.size().max(preamble.tokens)) / 8 * 7;
+        let fitting = likely_to_fit(&context.engine, messages, room);
+        let count = requests.partition_point(|&end| end <= fitting);
+        let follows_user =
+            |request: usize| messages[..requests[request]].last().is_some_and(|last| last.role == Role::User);
+        (0..count)
+            .filter(|&request| request + 1 == count || !follows_user(request) && follows_user(request + 1))
+            .collect()
     }
 
     /// Does all that a prompt would do now, without making one. If there could be none, nothing happens.
