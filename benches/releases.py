@@ -10,12 +10,13 @@ import os
 import statistics
 import subprocess
 import sys
+from functools import partial
 from pathlib import Path
 
 from scale import our_rounds
-from workload import Messages, dialogues, endless, qwen, records, seconds, take
+from workload import ROOT, Messages, dialogues, endless, qwen, records, seconds, take
 
-from ctxmode import ContextManager
+from ctxmode import ContextManager, Session
 
 PASSES = 3
 
@@ -49,6 +50,23 @@ def agent_steps(data: str | None) -> list[tuple[float, bool]]:
     return steps
 
 
+def tool_turns(data: str | None) -> list[float]:
+    """The microseconds of `add` and `token_ids` in conversations with tools and calls, which never compact."""
+    source = Path(data) / "tau_airline.jsonl" if data else ROOT / "examples/support.jsonl"
+    manager, micros = ContextManager(qwen(), budget=10**6), []
+
+    def turn(session: Session, messages: Messages) -> object:
+        session.add(*messages)
+        return session.prompt().token_ids
+
+    for run in (record for record in records(source) if record.get("tools")):
+        session, messages = manager.session(tools=run["tools"]), run["messages"]
+        replies = [place for place, message in enumerate(messages) if place and message["role"] == "assistant"]
+        for start, end in itertools.pairwise([0, *replies]):
+            micros.append(seconds(partial(turn, session, messages[start:end])) * 1e6)
+    return micros
+
+
 def forms(data: str | None, name: str) -> list[float]:
     """The microseconds of reading one form of the prompt after each turn, at 107k tokens."""
     stream, session, micros = endless(data), ContextManager(qwen(), budget=10**6).session(), []
@@ -66,6 +84,7 @@ def measure(data: str | None) -> dict[str, float]:
         "Mean turn over 2,000 rounds at 4,000": statistics.median(our_rounds(data, 2000).mean() for _ in range(5)),
         "A compaction in an agent run at 32,000": statistics.median(spent for spent, compacts in steps if compacts),
         "Mean prompt in that run": statistics.fmean(spent for spent, _ in steps),
+        "Median turn of conversations with tool calls": statistics.median(tool_turns(data)),
         "`messages` at 107k": statistics.median(forms(data, "messages")),
         "`text` at 107k": statistics.median(forms(data, "text")),
     }
@@ -87,5 +106,5 @@ def table(data: str | None, release_1: str | None) -> str:
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--data", help="a folder with sgd.jsonl, crosswoz.jsonl and agent_runs.jsonl")
+    parser.add_argument("--data", help="a folder with sgd.jsonl, crosswoz.jsonl, agent_runs.jsonl and tau_airline.jsonl")
     print(json.dumps(measure(parser.parse_args().data)))
