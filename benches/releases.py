@@ -106,5 +106,7 @@ def table(data: str | None, release_1: str | None) -> str:
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--data", help="a folder with sgd.jsonl, crosswoz.jsonl, agent_runs.jsonl and tau_airline.jsonl")
+    parser.add_argument(
+        "--data", help="a folder with sgd.jsonl, crosswoz.jsonl, agent_runs.jsonl and tau_airline.jsonl"
+    )
     print(json.dumps(measure(parser.parse_args().data)))

@@ -122,6 +122,8 @@ def _search(
                 records, (_, context) = past
                 head = Head(branch._log.head.log_id, context.fork())
                 branch._log.cached.past = Past(records[: context.position], head)
+                if service.hooks:
+                    service.hooks.forked(log.key, branch._log.key)
             session = branch
 
 
@@ -150,6 +152,7 @@ def _past(log: Log, history: _core.History) -> Flow[Past]:
         log.cached.past = None
         return nothing
     records = [*records, *tail.records]
-    context = yield from computed(partial(history.last_before, start, records), records[start.position :])
+    find = partial(history.last_before, start, records, log.head.context)
+    context = yield from computed(find, records[start.position :])
     log.cached.past = past = Past(records, Head(log_id, context))
     return past

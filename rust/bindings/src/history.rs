@@ -86,8 +86,14 @@ impl History {
         Ok(parting.map(|parting| (parting.branch, parting.replaces_unanswered)))
     }
 
-    fn last_before(&self, py: Python, start: &Context, records: Vec<PyBackedBytes>) -> PyResult<Context> {
-        Ok(Context(py.detach(|| start.0.last_before(&self.0, &slices(&records))).map_err(raise)?.into()))
+    fn last_before(
+        &self,
+        py: Python,
+        start: &Context,
+        records: Vec<PyBackedBytes>,
+        newest: &Context,
+    ) -> PyResult<Context> {
+        Ok(Context(py.detach(|| start.0.last_before(&self.0, &slices(&records), &newest.0)).map_err(raise)?.into()))
     }
 
     fn prompt_in(&self, py: Python, context: &Context) -> PyResult<Option<Prompt>> {

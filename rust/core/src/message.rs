@@ -183,15 +183,6 @@ impl Message {
         message
     }
 
-    /// Whether the two share their memory. Messages that are merely equal do not, nor do those with nothing in them.
-    pub(crate) fn is_clone_of(&self, other: &Self) -> bool {
-        match (&self.content, &other.content) {
-            (Content::Text(own), Content::Text(other)) => Arc::ptr_eq(own, other),
-            (Content::Parts(own), Content::Parts(other)) => Arc::ptr_eq(own, other),
-            _ => self.rest.as_ref().zip(other.rest.as_ref()).is_some_and(|(own, other)| Arc::ptr_eq(own, other)),
-        }
-    }
-
     /// Every field but the role and the content.
     pub fn rest(&self) -> impl Iterator<Item = (&String, &Json)> {
         self.rest.iter().flat_map(|rest| rest.iter())

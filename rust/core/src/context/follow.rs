@@ -9,7 +9,10 @@ use crate::error::{Error, Result};
 use crate::history::{History, Prefix};
 use crate::log;
 use crate::message::Role;
-use crate::state::{Event, Instructions};
+use crate::state::{Event, Followed, Instructions};
+
+/// More messages than this would be worth keeping for a history that parts from them at its end.
+const MANY_MESSAGES: usize = 16;
 
 /// Where a history parts from a session's.
 pub struct Parting {
@@ -27,22 +30,25 @@ impl Context {
         if self.leads_to(history)? {
             return Ok(None);
         }
-        let (entries, mut prefix, mut shared) = (self.state.history.since(0)?, Prefix::default(), 0);
-        for entry in entries {
+        let mut prefix = if self.begins_with(history.known())? { history.known().clone() } else { Prefix::default() };
+        let mut shared = prefix.length;
+        for entry in self.state.history.since(shared)? {
             prefix.push(&entry.message);
             if history.digest(prefix.length)? != Some(prefix.digest) {
                 break;
             }
             shared += 1;
         }
-        let mut rest = entries[shared..].iter().map(|entry| entry.message.role == Role::Assistant);
+        let mut rest = self.state.history.since(shared)?.iter().map(|entry| entry.message.role == Role::Assistant);
         let is_answered = rest.by_ref().any(|is_reply| is_reply) && rest.any(|is_reply| !is_reply);
         let replaces_unanswered = !is_answered && shared < history.answered();
         Ok(Some(Parting { shared, branch: history.branch(shared)?, replaces_unanswered }))
     }
 
     /// The last context of a log whose messages `history` begins with. This one is a place from which to look.
-    pub fn last_before(&self, history: &History, records: &[&[u8]]) -> Result<Self> {
+    ///
+    /// `newest` is the log's present context, whose index spares the result building its own.
+    pub fn last_before(&self, history: &History, records: &[&[u8]], newest: &Self) -> Result<Self> {
         let mut last = if self.leads_to(history)? { self.clone() } else { Self::new(self.engine.clone(), 0) };
         let mut context = last.clone();
         for &record in records.get(last.position..).unwrap_or_default() {
@@ -55,7 +61,7 @@ impl Context {
                 last = context.clone();
             }
         }
-        Ok(last)
+        Ok(Self { index: newest.copy_of_index(), ..last })
     }
 
     /// The last prompt, if that was for this very history and under the present settings.
@@ -64,6 +70,16 @@ impl Context {
             served.state.followed == Some(history.followed()) && *served.state.marks.list == *history.marks()
         });
         if is_for_it && self.engine.record.means_the_same_as(self.settings) { self.prompt() } else { Ok(None) }
+    }
+
+    /// Whether the session's messages begin with these. They do if the later ones lead from there to the session's digest.
+    fn begins_with(&self, prefix: &Prefix) -> Result<bool> {
+        let Some(followed) = self.state.followed.filter(|_| (1..=self.length()).contains(&prefix.length)) else {
+            return Ok(false);
+        };
+        let mut all = prefix.clone();
+        self.state.history.since(prefix.length)?.iter().for_each(|entry| all.push(&entry.message));
+        Ok(all.digest == followed.messages)
     }
 
     fn leads_to(&self, history: &History) -> Result<bool> {
@@ -90,7 +106,18 @@ impl Draft {
         if has_other_instructions {
             self.take_instructions(history)?;
         }
-        self.add_with_requests(start, history.since(start)?)?;
+        let mut news = history.since(start)?;
+        // Several questions about one history then share the work of taking it in.
+        if let Some(answered) = news.iter().rposition(|message| message.role == Role::Assistant).map(|reply| reply + 1)
+            && (MANY_MESSAGES..news.len()).contains(&answered)
+            && let Some(messages) = history.digest(start + answered)?
+        {
+            self.add_with_requests(start, &news[..answered])?;
+            self.emit(Event::Followed(Followed { messages, ..followed }))?;
+            self.end_record()?;
+            news = &news[answered..];
+        }
+        self.add_with_requests(self.length(), news)?;
         if has_other_instructions {
             // What can never fit is refused now, while the session can still do without it.
             self.preamble()?;

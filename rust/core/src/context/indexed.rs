@@ -1,23 +1,20 @@
 //! Recall's index of a history, which the contexts of one session share.
 //!
-//! A draft may index messages and then be dropped, and other messages may take their places. So the index remembers its
-//! newest message, and begins again for a history that does not have that very one.
+//! A history may be edited or branch, and a draft may index messages and then be dropped. So the index remembers which
+//! messages it has, and before each use gives up those that the history does not.
 
 use std::sync::Arc;
 
-use parking_lot::MutexGuard;
+use parking_lot::{Mutex, MutexGuard};
 
 use super::{Context, Served};
 use crate::error::Result;
-use crate::message::{Message, Role};
 use crate::recall::Index;
 use crate::settings::Limits;
-use crate::state::{Entry, State};
+use crate::state::{Entry, State, TrimmedList};
 
 /// The index catches up by this many times a turn's bytes, so it is complete before the last third of the budget fills.
 const CATCHES_UP: usize = 4;
-/// A request of more bytes is indexed by its own turn, and not by the next.
-const LARGE_REQUEST: usize = 16 << 10;
 /// With more messages than this to index, or tokens to encode, a prompt takes milliseconds.
 const COLD_MESSAGES: usize = 256;
 const COLD_TOKENS: usize = 16_000;
@@ -25,8 +22,8 @@ const COLD_TOKENS: usize = 16_000;
 #[derive(Clone, Default)]
 pub(super) struct Indexed {
     index: Index,
-    /// The newest message that can be told from an equal one, with its place.
-    newest: Option<(usize, Message)>,
+    /// A history that begins with the messages of the index.
+    history: TrimmedList<Entry>,
 }
 
 impl Indexed {
@@ -37,30 +34,31 @@ impl Indexed {
 
     /// The index of the first `end` messages of `state`.
     pub fn up_to(&mut self, state: &State, end: usize) -> Result<&mut Index> {
-        if !self.leads_to(state, end)? {
-            *self = Self::default();
-        }
-        let news = (self.len()..end).zip(state.history.range(self.len()..end)?);
-        for (place, entry) in news.clone() {
+        self.keep_shared(state, end);
+        for (place, entry) in (self.len()..end).zip(state.history.range(self.len()..end)?) {
             let mut passage = entry.passage(place);
             if place < state.lead.len() {
                 passage.text = "".into();
             }
             self.index.push(&passage);
         }
-        if let Some((place, entry)) = news.rev().find(|(_, entry)| entry.message.is_clone_of(&entry.message)) {
-            self.newest = Some((place, entry.message.clone()));
-        }
         Ok(&mut self.index)
     }
 
-    /// Whether all that it covers is among the first `end` messages of `state`.
-    fn leads_to(&self, state: &State, end: usize) -> Result<bool> {
-        match &self.newest {
-            _ if self.len() > end => Ok(false),
-            Some((place, newest)) => Ok(state.history.get(*place)?.message.is_clone_of(newest)),
-            None => Ok(true),
-        }
+    /// Keeps only what it has in common with the first `end` messages of `state`.
+    fn keep_shared(&mut self, state: &State, end: usize) {
+        let own = &self.history.at_hand()[..self.len().min(end)];
+        let other = state.history.since(0).unwrap_or_default();
+        let is_same = |(own, other): &(&Entry, &Entry)| {
+            own.message == other.message && own.step == other.step && own.short == other.short
+        };
+        // A history that has only grown is mostly in the same buffer.
+        let shared = match own.as_ptr() == other.as_ptr() {
+            true => own.len().min(other.len()),
+            false => own.iter().zip(other).take_while(is_same).count(),
+        };
+        self.index.truncate(shared);
+        self.history = state.history.clone();
     }
 }
 
@@ -72,16 +70,11 @@ impl Context {
         let state = &self.state;
         let is_near = state.window.kept > 0 || tokens > limits.budget / 3 * 2;
         let Some(mut index) = (is_near && limits.recall > 0).then(|| self.index.try_lock()).flatten() else { return };
+        index.keep_shared(state, state.len());
         let bytes = |entry: &Entry| entry.text().len();
         let (Ok(news), Ok(unindexed)) = (state.history.since(first), state.history.since(index.len())) else { return };
-        // This turn's query is left out, since the draft may be made again and a query must not find itself. After a
-        // large request that would cost a new index, which is rarer than the slow turn that it spares.
-        let is_large = |last: &Entry| last.is_request() && bytes(last) > LARGE_REQUEST;
-        let reply = || news.iter().rposition(|entry| entry.message.role == Role::Assistant);
-        let query = news.iter().rposition(Entry::is_request).or_else(reply).unwrap_or(0);
-        let left_out = if news.last().is_some_and(is_large) { 0 } else { news.len() - query };
         let mut allowed = CATCHES_UP * news.iter().map(bytes).sum::<usize>();
-        let affordable = unindexed[..unindexed.len().saturating_sub(left_out)].iter().take_while(|entry| {
+        let affordable = unindexed.iter().take_while(|entry| {
             let has_some = allowed > 0;
             allowed = allowed.saturating_sub(bytes(entry));
             has_some
@@ -89,6 +82,11 @@ impl Context {
         let end = index.len() + affordable.count();
         // A failure comes again when recall needs the index, and is reported then.
         drop(index.up_to(state, end));
+    }
+
+    /// A copy of the index, for a context that will go another way from here.
+    pub(super) fn copy_of_index(&self) -> Arc<Mutex<Indexed>> {
+        Arc::new(self.index.try_lock().map(|index| index.clone()).unwrap_or_default().into())
     }
 
     /// Whether the next prompt would first have to make up for much that this process has not seen.

@@ -61,7 +61,8 @@ impl Draft {
         Ok(is_pinned)
     }
 
-    /// Makes the history equal `messages`: rewinds to where they differ, and adds the rest.
+    /// Makes the history equal `messages`: rewinds to where they differ, and adds the rest. A change in the system
+    /// messages that open it takes nothing back.
     pub fn sync(&mut self, messages: &[Message]) -> Result<usize> {
         self.sync_after(0, messages, false)
     }
@@ -78,6 +79,18 @@ impl Draft {
                     &without_adapter_numbers(&filtered(&engine, given.clone())),
                 )
         };
+        let lead = self.context.state.lead.clone();
+        if let Some(own) = lead.get(known..)
+            && own
+                .iter()
+                .map(|entry| entry.message.role)
+                .eq(rest.iter().map(|given| given.role).take_while(|role| role.is_system()))
+            && !own.iter().zip(rest).all(|(entry, given)| agrees(&entry.message, given))
+        {
+            let given = rest[..own.len()].iter().map(|message| filtered(&engine, message.clone()));
+            self.emit(Event::Lead(lead[..known].iter().map(|entry| entry.message.clone()).chain(given).collect()))?;
+            self.preamble()?;
+        }
         let pairs = self.context.state.whole_history()?.skip(known).zip(rest);
         let same = pairs
             .take_while(|(entry, given)| {

@@ -83,6 +83,9 @@ pub struct Draft {
     context: Context,
     stamp: Stamp,
     events: Vec<Event>,
+    /// The records that have been ended, and how many of the events they have.
+    records: Vec<Vec<u8>>,
+    recorded: usize,
     /// A checkpoint of the log so far, to go before everything else.
     checkpoint: Option<Arc<[u8]>>,
     /// Whether the log needs this manager's settings record first, and whether those are other settings than it has.
@@ -96,10 +99,10 @@ pub struct Draft {
 /// What to append to the log, and the context that holds once it is there.
 pub struct Commit {
     pub context: Context,
-    /// The records are this checkpoint, [`Engine::record`] if `writes_settings`, and `record`.
+    /// The records are this checkpoint, [`Engine::record`] if `writes_settings`, and `records`.
     checkpoint: Option<Arc<[u8]>>,
     writes_settings: bool,
-    record: Vec<u8>,
+    records: Vec<Vec<u8>>,
 }
 
 impl Context {
@@ -153,18 +156,22 @@ impl Context {
             context.state.open(self.state.clock);
             context.forget_prompt();
         }
-        Draft { context, stamp, events: Vec::new(), checkpoint, writes_settings, changes_settings, is_ahead: false }
+        Draft {
+            context,
+            stamp,
+            events: Vec::new(),
+            records: Vec::new(),
+            recorded: 0,
+            checkpoint,
+            writes_settings,
+            changes_settings,
+            is_ahead: false,
+        }
     }
 
     /// A copy for another log with the same records, which from here on shares nothing that changes.
     pub fn fork(&self) -> Self {
-        let index = self.index.try_lock().map(|index| index.clone()).filter(|index| index.len() <= self.state.len());
-        Self {
-            index: Arc::new(index.unwrap_or_default().into()),
-            forms: Arc::default(),
-            checkpointed: 0,
-            ..self.clone()
-        }
+        Self { index: self.copy_of_index(), forms: Arc::default(), checkpointed: 0, ..self.clone() }
     }
 
     /// How many records the log has.
@@ -244,7 +251,7 @@ impl Context {
         match event {
             Event::Open(_) => self.forget_prompt(),
             Event::Serve(request) => drop(self.remember(request.clone(), stamp.millis, None, None)),
-            Event::Rewind(_) | Event::Reset => (self.index, self.changed) = (Arc::default(), true),
+            Event::Reset => (self.index, self.changed) = (Arc::default(), true),
             _ => self.changed = true,
         }
         Ok(())
@@ -290,14 +297,24 @@ impl Draft {
         if self.events.is_empty() {
             return Ok(None);
         }
-        if self.changes_settings {
-            self.events.insert(0, Event::Open(self.context.state.clock));
+        if self.recorded < self.events.len() {
+            self.end_record()?;
         }
         self.context.committed = Committed::of(&self.events);
-        let record = log::events_record(self.stamp, &self.events)?;
+        let Self { context, checkpoint, writes_settings, records, .. } = self;
+        Ok(Some(Commit { context, checkpoint, writes_settings, records }))
+    }
+
+    /// Puts the events so far into a record of their own, since a log can branch only between records.
+    fn end_record(&mut self) -> Result<()> {
+        if self.changes_settings && self.records.is_empty() {
+            self.events.insert(0, Event::Open(self.context.state.clock));
+        }
+        let record = log::events_record(self.stamp, &self.events[self.recorded..])?;
         self.context.pass(&record);
-        let Self { context, checkpoint, writes_settings, .. } = self;
-        Ok(Some(Commit { context, checkpoint, writes_settings, record }))
+        self.records.push(record);
+        self.recorded = self.events.len();
+        Ok(())
     }
 
     pub fn length(&self) -> usize {
@@ -311,6 +328,7 @@ impl Draft {
     /// Forgets the events so far, for a caller that keeps no log.
     pub(crate) fn discard_events(&mut self) {
         self.events.clear();
+        (self.records, self.recorded) = (Vec::new(), 0);
     }
 
     pub fn reset(&mut self) -> Result<()> {
@@ -321,6 +339,6 @@ impl Draft {
 impl Commit {
     pub fn records(&self) -> Vec<&[u8]> {
         let settings = self.writes_settings.then(|| self.context.engine.record());
-        self.checkpoint.as_deref().into_iter().chain(settings).chain([&self.record[..]]).collect()
+        self.checkpoint.as_deref().into_iter().chain(settings).chain(self.records.iter().map(Vec::as_slice)).collect()
     }
 }

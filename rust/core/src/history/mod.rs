@@ -40,18 +40,18 @@ pub struct History {
     whole: OnceLock<Parsed>,
 }
 
-/// The messages of a history from `first` on, as a session stores them.
+/// The messages of a history that follow those which are `known`, as a session stores them.
 struct Parsed {
-    first: usize,
+    known: Prefix,
     messages: Vec<Message>,
-    /// The digests of the first `first` messages, and of each longer prefix.
+    /// The digests of the known messages, and of each longer prefix.
     digests: Vec<Digest>,
     all: Prefix,
 }
 
 impl Parsed {
     fn after(known: Prefix) -> Self {
-        Self { first: known.length, messages: Vec::new(), digests: vec![known.digest], all: known }
+        Self { messages: Vec::new(), digests: vec![known.digest], all: known.clone(), known }
     }
 
     fn push(&mut self, engine: &Engine, message: Message) {
@@ -133,7 +133,7 @@ impl History {
 
     /// Whether a session with `length` messages has more than about `bytes` of it to take in.
     pub fn has_more_than(&self, length: usize, bytes: usize) -> bool {
-        let Some(skipped) = length.checked_sub(self.newest.first) else { return true };
+        let Some(skipped) = length.checked_sub(self.newest.known.length) else { return true };
         let news = self.newest.messages.get(skipped..).unwrap_or_default();
         news.iter().map(|message| message.text().len()).sum::<usize>() > bytes
     }
@@ -147,12 +147,17 @@ impl History {
     /// The digest of its first messages, if it has that many.
     pub(crate) fn digest(&self, length: usize) -> Result<Option<Digest>> {
         let parsed = self.parsed_from(length)?;
-        Ok(parsed.digests.get(length - parsed.first).copied())
+        Ok(parsed.digests.get(length - parsed.known.length).copied())
+    }
+
+    /// The first messages, which an earlier request had too and so did not have to be parsed.
+    pub(crate) fn known(&self) -> &Prefix {
+        &self.newest.known
     }
 
     pub(crate) fn since(&self, start: usize) -> Result<&[Message]> {
         let parsed = self.parsed_from(start)?;
-        Ok(parsed.messages.get(start - parsed.first..).unwrap_or_default())
+        Ok(parsed.messages.get(start - parsed.known.length..).unwrap_or_default())
     }
 
     /// How many messages there are up to the newest reply that something has followed.
@@ -177,7 +182,9 @@ impl History {
     }
 
     fn parsed_from(&self, start: usize) -> Result<&Parsed> {
-        let Some(body) = self.body.as_ref().filter(|_| start < self.newest.first) else { return Ok(&self.newest) };
+        let Some(body) = self.body.as_ref().filter(|_| start < self.newest.known.length) else {
+            return Ok(&self.newest);
+        };
         if let Some(whole) = self.whole.get() {
             return Ok(whole);
         }

@@ -49,13 +49,19 @@ pub struct View {
 impl View {
     /// `before` is a view that was served from an earlier state of the same session.
     pub fn of(engine: &Engine, state: &State, before: Option<&Arc<Self>>) -> Result<Self> {
+        let earlier = before;
         let before = before.filter(|before| before.rewrites == state.rewrites && before.covers > 0);
         // After extras were withdrawn, the view from before they were added still holds.
         let usable = before.and_then(|before| match &before.extras {
             Some(without) if before.epoch != state.epoch => without.as_ref(),
             _ => Some(before),
         });
-        let Some(before) = usable else { return Self::anew(engine, state, &engine.preamble(state)?, None) };
+        let Some(before) = usable else {
+            // An edit or a late result leaves most of the text as it was.
+            let preamble = engine.preamble(state)?;
+            let like = earlier.filter(|earlier| Arc::ptr_eq(&earlier.preamble, &preamble));
+            return Self::anew(engine, state, &preamble, like.map(Arc::as_ref));
+        };
         let without_extras = match (&before.extras, state.extras.is_empty()) {
             (None, false) => Self::up_to_extras(state, before.covers, |end| before.grown(engine, state, end)),
             _ => None,

@@ -174,6 +174,21 @@ impl Index {
         }
     }
 
+    /// Keeps only the first `messages`.
+    pub fn truncate(&mut self, messages: usize) {
+        if messages >= self.len() {
+            return;
+        }
+        let kept = self.pieces.partition_point(|piece| (piece.message as usize) < messages);
+        self.total_length -= self.pieces[kept..].iter().map(|piece| u64::from(piece.length)).sum::<u64>();
+        self.pieces.truncate(kept);
+        let is_between_runs = self.runs.iter().any(|run| run.first == kept);
+        self.runs.retain(|run| run.first < kept);
+        if let Some(Run { first, postings }) = self.runs.last_mut().filter(|_| !is_between_runs) {
+            *postings = postings.iter().copied().filter(|one| *first + usize::from(one.place >> 2) < kept).collect();
+        }
+    }
+
     /// Adds the postings of the next passage, and returns how many terms it has.
     fn post(&mut self, texts: [&str; 2]) -> u16 {
         let mut postings = Vec::with_capacity(2 * SMALL);
@@ -244,6 +259,39 @@ mod tests {
             let spans = spans(&text);
             assert_eq!(spans.iter().map(|span| &text[span.clone()]).collect::<String>(), text);
             assert!(spans.iter().all(|span| span.len() <= PASSAGE_BYTES));
+        }
+    }
+
+    #[test]
+    fn an_index_that_was_cut_back_equals_one_that_never_had_the_rest() {
+        let mut rng = fastrand::Rng::with_seed(0);
+        let names = ["parcel", "depot", "invoice", "courier", "label", "refund"];
+        let push = |index: &mut Index, text: &str| {
+            index.push(&Passage { index: index.len(), turn: 0, speaker: Speaker::User, name: None, text: text.into() });
+        };
+        let contents = |index: &Index| {
+            let mut found = Vec::new();
+            terms(&names.join(" "), |term| {
+                found.extend(index.postings(term.key).map(|posting| (term.key, posting.piece, posting.frequency)));
+            });
+            (
+                found,
+                index.total_length,
+                index.pieces.iter().map(|piece| (piece.message, piece.span())).collect::<Vec<_>>(),
+            )
+        };
+        let (mut index, mut texts) = (Index::default(), Vec::new());
+        for _ in 0..60 {
+            for _ in 0..rng.usize(..20) {
+                let length = [0, 3, 12, 200][rng.usize(..4)];
+                texts.push((0..length).map(|_| names[rng.usize(..names.len())]).collect::<Vec<_>>().join(" "));
+                push(&mut index, &texts[texts.len() - 1]);
+            }
+            texts.truncate(texts.len().saturating_sub(rng.usize(..15)));
+            index.truncate(texts.len());
+            let mut fresh = Index::default();
+            texts.iter().for_each(|text| push(&mut fresh, text));
+            assert_eq!(contents(&index), contents(&fresh));
         }
     }
 

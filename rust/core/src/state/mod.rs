@@ -168,6 +168,7 @@ impl State {
                     ..entry.clone()
                 };
                 self.lead = self.lead.iter().enumerate().map(replaced).collect();
+                self.followed = self.followed.map(Followed::uninstructed);
                 self.next_epoch(Cause::Instructions);
             }
             Event::Add(message) => self.add(message, None, None)?,
