@@ -5,7 +5,7 @@ import random
 import uuid
 
 import pytest
-from chat import assistant, calls, result, rounds, said, system, user
+from chat import assistant, calls, play, result, rounds, said, system, user
 from counting import counted
 from models import assert_exact, qwen
 
@@ -121,6 +121,37 @@ def test_sync_with_another_system_message_keeps_pins_and_reads_no_message_again(
     with pytest.raises(BudgetError):
         session.sync([system("Very long. " * 2000), *history[1:]])
     assert session.messages() == history
+
+
+@pytest.mark.parametrize(("mode", "before"), [("session", "Very long. " * 450), ("stateless", "It is now Monday.")])
+def test_sync_chooses_anew_for_a_much_shorter_system_message_or_in_stateless_mode(mode, before):
+    manager = ContextManager(qwen(), budget=2000)
+    used, fresh = manager.session(mode=mode), manager.session(mode=mode)
+    used.sync([system(before), *HISTORY[:399]])
+    used.prompt()
+    for session in (used, fresh):
+        session.sync([system("Hi."), *HISTORY[:401]])
+    assert used.prompt().text == fresh.prompt().text
+
+
+def test_sync_with_another_system_message_keeps_an_open_loops_reasoning():
+    session = ContextManager("claude-sonnet-4-5", budget=4000).session()
+    history = [user("Look it up.")]
+    for step in range(3):
+        thinking = [{"type": "thinking", "thinking": f"Step {step}.", "signature": f"s{step}"}]
+        history += [calls(f"c{step}", thinking_blocks=thinking), result(f"c{step}")]
+        session.sync([system(f"It is minute {step}."), *history])
+        assert session.prompt().messages[1:] == history
+
+
+@pytest.mark.parametrize("count", [3, 100, 150])
+def test_a_cold_history_with_a_late_result_gives_the_prompt_of_a_live_session(count):
+    opening = [user("Start the job."), calls("job"), user("Is it done?"), assistant("Not yet."), result("job")]
+    history = [*opening, assistant("It is done."), *rounds(count)[:-1]]
+    manager = ContextManager("claude-sonnet-4-5", budget=1000)
+    *_, live = play(manager.session(), history)
+    cold = manager.fit(history, mode="stateless")
+    assert (cold.messages, cold.epoch) == (live.messages, live.epoch)
 
 
 @pytest.mark.parametrize("seed", range(4))

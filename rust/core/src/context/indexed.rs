@@ -50,7 +50,8 @@ impl Indexed {
         let own = &self.history.at_hand()[..self.len().min(end)];
         let other = state.history.since(0).unwrap_or_default();
         let is_same = |(own, other): &(&Entry, &Entry)| {
-            own.message == other.message && own.step == other.step && own.short == other.short
+            let (own, other) = (own.passage(0), other.passage(0));
+            (own.speaker, own.name, own.text) == (other.speaker, other.name, other.text)
         };
         // A history that has only grown is mostly in the same buffer.
         let shared = match own.as_ptr() == other.as_ptr() {

@@ -61,8 +61,7 @@ impl Draft {
         Ok(is_pinned)
     }
 
-    /// Makes the history equal `messages`: rewinds to where they differ, and adds the rest. A change in the system
-    /// messages that open it takes nothing back.
+    /// Makes the history equal `messages`: rewinds to where they differ, and adds the rest.
     pub fn sync(&mut self, messages: &[Message]) -> Result<usize> {
         self.sync_after(0, messages, false)
     }
@@ -80,7 +79,7 @@ impl Draft {
                 )
         };
         let lead = self.context.state.lead.clone();
-        if let Some(own) = lead.get(known..)
+        if let Some(own) = lead.get(known..).filter(|_| !catches_up)
             && own
                 .iter()
                 .map(|entry| entry.message.role)
@@ -88,8 +87,7 @@ impl Draft {
             && !own.iter().zip(rest).all(|(entry, given)| agrees(&entry.message, given))
         {
             let given = rest[..own.len()].iter().map(|message| filtered(&engine, message.clone()));
-            self.emit(Event::Lead(lead[..known].iter().map(|entry| entry.message.clone()).chain(given).collect()))?;
-            self.preamble()?;
+            self.replace_lead(lead[..known].iter().map(|entry| entry.message.clone()).chain(given).collect())?;
         }
         let pairs = self.context.state.whole_history()?.skip(known).zip(rest);
         let same = pairs
@@ -119,6 +117,16 @@ impl Draft {
         }
         self.move_marks(&marks)?;
         Ok(shared)
+    }
+
+    /// Replaces the opening system messages, so that a new date in them takes no turn back. It does nothing if the turns
+    /// are better taken in again: if they were chosen and shortened for another room, or would lose signed reasoning.
+    fn replace_lead(&mut self, messages: Vec<Message>) -> Result<()> {
+        let (engine, state, event) = (&self.context.engine, &self.context.state, Event::Lead(messages));
+        let room = engine.preamble(&self.state_after(std::slice::from_ref(&event))?)?.limits.room;
+        let is_alike = self.preamble().is_ok_and(|before| before.limits.room.abs_diff(room) <= room / 16);
+        let voids = engine.strips_reasoning() && state.present()?.any(|(_, entry)| entry.message.has_reasoning());
+        if is_alike && !voids { self.emit(event) } else { Ok(()) }
     }
 
     /// The messages as the session has stored them.

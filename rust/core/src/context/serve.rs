@@ -219,7 +219,7 @@ impl Draft {
         })
     }
 
-    fn state_after(&self, events: &[Event]) -> Result<State> {
+    pub(super) fn state_after(&self, events: &[Event]) -> Result<State> {
         let mut state = self.context.state.clone();
         events.iter().try_for_each(|event| state.apply(&self.context.engine.rules, event, self.stamp.millis))?;
         Ok(state)

@@ -6,7 +6,7 @@
 use super::{Draft, Serving};
 use crate::compaction::likely_to_fit;
 use crate::error::{Error, Result};
-use crate::message::{Message, Role};
+use crate::message::{Message, Role, call_id};
 use crate::state::{Cause, Event};
 
 impl Draft {
@@ -75,12 +75,14 @@ impl Draft {
         let Some(preamble) = is_tried.then(|| self.preamble().ok()).flatten() else { return Vec::new() };
         // A guess that is too high wastes a compaction, and one that is too low only a few turns.
         let room = preamble.limits.high.saturating_sub(context.size().max(preamble.tokens)) / 8 * 7;
-        let fitting = likely_to_fit(&context.engine, messages, room);
+        let fitting = likely_to_fit(&context.engine, &messages[..before_late_result(messages)], room);
         let count = requests.partition_point(|&end| end <= fitting);
-        let follows_user =
-            |request: usize| messages[..requests[request]].last().is_some_and(|last| last.role == Role::User);
+        let is_users = |message: &Message| message.role == Role::User;
+        let ends_loop = |own: usize, next: usize| {
+            !messages[..own].last().is_some_and(is_users) && messages[own..next].iter().any(is_users)
+        };
         (0..count)
-            .filter(|&request| request + 1 == count || !follows_user(request) && follows_user(request + 1))
+            .filter(|&request| request + 1 == count || ends_loop(requests[request], requests[request + 1]))
             .collect()
     }
 
@@ -108,4 +110,15 @@ impl Draft {
             Err(error) => Err(error),
         }
     }
+}
+
+/// How many messages come before the first result that a later reply has overtaken. That result starts an epoch only if
+/// the request for that reply has been passed.
+fn before_late_result(messages: &[Message]) -> usize {
+    let mut reply = None;
+    let in_order = messages.iter().take_while(|message| {
+        reply = Some(*message).filter(|message| message.role == Role::Assistant).or(reply);
+        message.answers().zip(reply).is_none_or(|(id, reply)| reply.calls().iter().any(|call| call_id(call) == id))
+    });
+    in_order.count()
 }
